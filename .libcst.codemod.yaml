@@ -1,0 +1,3 @@
+modules: [codemods]
+# No formatter: it would rewrite lines that the codemods leave alone.
+formatter: []

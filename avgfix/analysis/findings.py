@@ -1,0 +1,73 @@
+"""What a scan produces: findings for people, and fixes for the codemods."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from avgfix.analysis.source import Span
+
+Level = Literal["error", "warning"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One report about one place. Lines and columns count from 1, and columns count characters."""
+
+    code: str
+    path: str
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+    level: Level
+    fixable: bool
+    message: str
+    advice: str
+    source_line: str
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A file that may hold a site, and could not be read or parsed."""
+
+    path: str
+    message: str
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    files_scanned: int
+    findings: tuple[Finding, ...]
+    errors: tuple[Problem, ...]
+    notes: tuple[str, ...] = ()
+
+    def exit_code(self, strict: bool = False) -> int:
+        if self.errors:
+            return 2
+        return int(any(strict or finding.level == "error" for finding in self.findings))
+
+
+class Action(Enum):
+    DROP_OP = "call the helper instead, without the op argument"
+    SWAP = "put the helper in the place of this function"
+    FOLLOW = "call the helper on the module that this call shards"
+    WRAP = "pass this expression through the helper"
+    COPY = "write the plugin to a file"
+
+
+@dataclass(frozen=True)
+class Fix:
+    action: Action
+    span: Span
+    name: str  # the helper, or for COPY the path of the copy
+    op: Span | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    path: str  # absolute
+    finding: Finding
+    fix: Fix | None

@@ -1,0 +1,99 @@
+"""Finds every mention of AVG in a region, and accounts for each."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from avgfix.analysis import torch_names
+from avgfix.analysis.cargo import Cargo, Form, Strength
+from avgfix.analysis.flow import Flow
+from avgfix.analysis.module import attribute_read, last_name
+from avgfix.analysis.trail import Loss, Trail
+from avgfix.analysis.triggers import Trigger
+from avgfix.analysis.values import Defined, External, Place, Vague, Value
+
+if TYPE_CHECKING:
+    from avgfix.analysis.scan import Scan
+
+_ENUM_NAMES = ("ReduceOp", "RedOpType")
+
+
+def trace(scan: Scan) -> Trail:
+    trail = Trail()
+    mentions = dict(_attributes(scan))
+    mentions.update(dict.fromkeys(_picked_from_the_class(scan), Cargo(Form.OP, Strength.SURE)))
+    mentions.update(dict.fromkeys(_strings(scan), Cargo(Form.TEXT, Strength.FAINT)))
+    for mention, cargo in mentions.items():
+        flow = Flow(scan.references)
+        flow.follow(mention, cargo)
+        _account(scan, mention, cargo, flow, trail)
+    return trail
+
+
+def _attributes(scan: Scan) -> Iterator[tuple[Place, Cargo]]:
+    for module in scan.modules(Trigger.AVG):
+        for node in module.attribute_reads("AVG"):
+            base = (attribute_read(node) or (node,))[0]
+            strengths = [_strength(scan, base, value) for value in scan.resolver.values(module, base)]
+            if any(strengths):
+                yield Place(module, node), Cargo(Form.OP, max(filter(None, strengths)))
+        for name in module.loads.get("AVG", ()):
+            if scan.resolver.names(module, name):  # imported from another library
+                yield Place(module, name), Cargo(Form.OP, Strength.FAINT)
+
+
+def _strength(scan: Scan, base: ast.expr, value: Value) -> Strength | None:
+    """Judge `base.AVG`. The tree's own AVG is no mention: if it holds torch's, the trail leads there."""
+    if isinstance(value, External):
+        is_op = torch_names.is_op_enum(value.name) or value.name.endswith(_ENUM_NAMES)
+    elif isinstance(value, Vague):
+        is_op = last_name(base) in _ENUM_NAMES
+    elif isinstance(value, Defined) and not scan.project.has(value.place.module.path):
+        is_op = getattr(value.place.node, "name", "") in _ENUM_NAMES
+    else:
+        module = scan.resolver.module_of(value)
+        return Strength.FAINT if module and not scan.project.has(module.path) else None
+    return Strength.SURE if is_op else Strength.FAINT
+
+
+def _picked_from_the_class(scan: Scan) -> list[Place]:
+    """Follow the ReduceOp class itself, to places such as `getattr(ops, name)`."""
+    flow = Flow(scan.references)
+    for module in scan.modules(Trigger.OP_ENUM, Trigger.OLD_OP_ENUM):
+        for word in ("ReduceOp", "reduce_op"):
+            for place in scan.references.spelled(word, module, exported=False, vital=False):
+                if any(map(torch_names.is_op_enum, scan.resolver.names(*place))):
+                    flow.follow(place, Cargo(Form.ENUM, Strength.FAINT))
+    return flow.picks
+
+
+def _strings(scan: Scan) -> Iterator[Place]:
+    if scan.reads_ops_by_name:
+        for module in scan.modules(Trigger.AVG, Trigger.AVG_TEXT, Trigger.AVG_TITLE):
+            for spelling in ("avg", "AVG", "Avg"):
+                yield from (Place(module, node) for node in module.strings.get(spelling, ()))
+
+
+def _account(scan: Scan, mention: Place, cargo: Cargo, flow: Flow, trail: Trail) -> None:
+    trail.averaging_calls.update(flow.averaging_calls)
+    for arrival in flow.arrivals:
+        if arrival.written or arrival.call not in trail.arrivals:
+            trail.arrivals[arrival.call] = arrival
+    losses = list(flow.losses)
+    ends = [(end.module, end.call) for end in flow.arrivals] + [(end.module, end.node) for end in flow.losses]
+    if outside := [(module, node) for module, node in ends if not scan.is_checked(module)]:
+        module, node = outside[0]
+        cause = f"AVG goes on to {scan.display(module.path)}:{getattr(node, 'lineno', 1)}, which is not being checked"
+        losses.append(_at_mention(mention, cause, "check and patch that file together with this one"))
+    elif cargo.strength is Strength.SURE and not (ends or flow.accounted):
+        cause = "AVG is not used anywhere that avgfix can see, so code elsewhere may send it to a backend"
+        losses.append(_at_mention(mention, cause, "remove it, or suppress this finding if its users are safe"))
+    for loss in losses:
+        trail.losses.setdefault(loss.node, loss)
+
+
+def _at_mention(mention: Place, cause: str, advice: str) -> Loss:
+    module, node = mention
+    return Loss(module, module.call_around(node) or node, cause, advice)

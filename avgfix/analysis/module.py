@@ -1,0 +1,231 @@
+"""One parsed file: its nodes indexed by name, and Python's rules of scope."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from avgfix.analysis.source import Source, parse, span_of
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+_NAMING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
+_SINGLETONS = {"ctx", "op", "ops"}  # the parser shares these nodes, so they have no one parent
+
+
+def bound_name(binding: ast.AST) -> str:
+    """Return the name that a binding node (a target, parameter, import or definition) binds."""
+    if isinstance(binding, ast.Name):
+        return binding.id
+    if isinstance(binding, ast.arg):
+        return binding.arg
+    if isinstance(binding, ast.alias):
+        return binding.asname or binding.name.partition(".")[0]
+    return getattr(binding, "name", None) or ""
+
+
+def last_name(node: ast.AST) -> str:
+    """Return the final word of `a.b.c`, `c` or a call of either."""
+    if isinstance(node, ast.Call):
+        return last_name(node.func)
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def text_of(node: ast.AST) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def attribute_read(node: ast.AST) -> tuple[ast.expr, str] | None:
+    """Split `a.b` or `getattr(a, "b")` into `a` and "b"."""
+    if isinstance(node, ast.Attribute):
+        return node.value, node.attr
+    is_getattr = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "getattr"
+    if is_getattr and isinstance(node, ast.Call) and len(node.args) > 1 and (name := text_of(node.args[1])):
+        return node.args[0], name
+    return None
+
+
+def root_of(node: ast.expr) -> ast.expr:
+    """Return the `a` of `a.b.c`."""
+    while read := attribute_read(node):
+        node = read[0]
+    return node
+
+
+class Module:
+    def __init__(self, source: Source) -> None:
+        self.source, self.path = source, source.path
+        self.tree = parse(source.text, source.path)
+        self.parent: dict[ast.AST, ast.AST] = {}
+        self.loads: defaultdict[str, list[ast.Name]] = defaultdict(list)
+        self.bindings: defaultdict[str, list[ast.AST]] = defaultdict(list)
+        self.attributes: defaultdict[str, list[ast.Attribute]] = defaultdict(list)
+        self.strings: defaultdict[str, list[ast.Constant]] = defaultdict(list)
+        self.aliases: list[ast.alias] = []
+        self._declarations: list[ast.Global | ast.Nonlocal] = []
+        self._index()
+
+    def _index(self) -> None:
+        """Walk the tree once, without recursion: valid files can be nested thousands deep."""
+        parents = self.parent
+        pending: list[ast.AST] = [self.tree]
+        while pending:
+            node = pending.pop()
+            if type(node) is ast.Name:
+                (self.loads if type(node.ctx) is ast.Load else self.bindings)[node.id].append(node)
+                continue
+            if type(node) is ast.Constant:
+                if type(node.value) is str:
+                    self.strings[node.value].append(node)
+                continue
+            if type(node) is ast.Attribute:
+                self.attributes[node.attr].append(node)
+            elif type(node) is ast.alias:
+                self.aliases.append(node)
+                self.bindings[bound_name(node)].append(node)
+            elif type(node) is ast.arg or isinstance(node, _NAMING):
+                self.bindings[bound_name(node)].append(node)
+            elif isinstance(node, (ast.Global, ast.Nonlocal)):
+                self._declarations.append(node)
+            for field in node._fields:
+                if field not in _SINGLETONS:
+                    value = getattr(node, field, None)
+                    for child in value if type(value) is list else (value,):
+                        if isinstance(child, ast.AST):
+                            parents[child] = node
+                            pending.append(child)
+
+    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self.parent:
+            node = self.parent[node]
+            yield node
+
+    def statement(self, node: ast.AST) -> ast.stmt:
+        while not isinstance(node, ast.stmt):
+            node = self.parent[node]
+        return node
+
+    def block(self, statement: ast.stmt) -> list[ast.stmt]:
+        """Return the list of statements that holds this one."""
+        parent = self.parent[statement]
+        blocks: list[list[ast.stmt]] = [getattr(parent, field, []) for field in ("body", "orelse", "finalbody")]
+        return next(block for block in blocks if statement in block)
+
+    def following(self, statement: ast.stmt) -> list[ast.stmt]:
+        block = self.block(statement)
+        return block[block.index(statement) + 1 :]
+
+    def call_of(self, callee: ast.AST) -> ast.Call | None:
+        """Return the call in which this node is the function."""
+        parent = self.parent[callee]
+        return parent if isinstance(parent, ast.Call) and parent.func is callee else None
+
+    def call_around(self, node: ast.AST) -> ast.Call | None:
+        """Return the nearest call that has this node among its arguments."""
+        for parent in self.ancestors(node):
+            if isinstance(parent, ast.stmt):
+                break
+            if isinstance(parent, ast.Call) and parent.func is not node:
+                return parent
+            node = parent
+        return None
+
+    def attribute_reads(self, name: str) -> list[ast.expr]:
+        reads: list[ast.expr] = [node for node in self.attributes.get(name, ()) if type(node.ctx) is ast.Load]
+        calls = [self.parent[string] for string in self.strings.get(name, ())]
+        return reads + [
+            call for call in calls if isinstance(call, ast.Call) and (attribute_read(call) or "  ")[1] == name
+        ]
+
+    def scope(self, node: ast.AST) -> ast.AST:
+        """Return the function, class, comprehension or module in which a node is evaluated."""
+        is_walrus = isinstance(walrus := self.parent.get(node), ast.NamedExpr) and walrus.target is node
+        child, grandchild = node, node
+        for parent in self.ancestors(node):
+            if isinstance(parent, Function) and (isinstance(node, ast.arg) or child is parent.body):
+                return parent
+            if isinstance(parent, Definition) and isinstance(child, ast.stmt):
+                return parent
+            if isinstance(parent, Comprehension) and not is_walrus and grandchild is not parent.generators[0].iter:
+                return parent
+            child, grandchild = parent, child
+        return self.tree
+
+    def _declaration(self, scope: ast.AST, name: str) -> ast.AST | None:
+        return next((node for node in self._declarations if name in node.names and self.scope(node) is scope), None)
+
+    def owner(self, binding: ast.AST) -> ast.AST:
+        """Return the scope whose variable a binding sets, after `global` and `nonlocal`."""
+        scope, name = self.scope(binding), bound_name(binding)
+        declaration = self._declaration(scope, name)
+        if isinstance(declaration, ast.Nonlocal) and scope is not self.tree:
+            return self._enclosing_owner(self.scope(scope), name)
+        return self.tree if declaration else scope
+
+    def bindings_in(self, scope: ast.AST, name: str) -> list[ast.AST]:
+        return [binding for binding in self.bindings.get(name, ()) if self.owner(binding) is scope]
+
+    def _enclosing_owner(self, scope: ast.AST, name: str) -> ast.AST:
+        while scope is not self.tree:
+            if not isinstance(scope, ast.ClassDef):
+                declaration = self._declaration(scope, name)
+                if isinstance(declaration, ast.Global):
+                    break
+                if not declaration and any(self.scope(binding) is scope for binding in self.bindings.get(name, ())):
+                    return scope
+            scope = self.scope(scope)
+        return self.tree
+
+    def variable_scope(self, use: ast.Name) -> ast.AST:
+        """Return the scope in which a name is looked up."""
+        scope = self.scope(use)
+        if isinstance(scope, ast.ClassDef):
+            own = self.bindings_in(scope, use.id)
+            if any(span_of(self.statement(binding))[2:] <= span_of(use)[:2] for binding in own):
+                return scope
+        return self._enclosing_owner(scope, use.id)
+
+    def reaching(self, bindings: Sequence[ast.AST], use: ast.AST | None) -> list[ast.AST]:
+        """Drop the bindings that are sure to be overwritten before `use`. None stands for the end of the module."""
+        if len(bindings) < 2:
+            return list(bindings)
+        scope = self.owner(bindings[0])
+        path = [] if use is None else [use, *self.ancestors(use)]
+        inside = path[: path.index(scope)] if scope in path else path
+        blocks = [self.block(node) for node in inside if isinstance(node, ast.stmt)] or [self.tree.body]
+        start = (len(self.source.lines) + 1, 0) if use is None else span_of(use)[:2]
+        local = [binding for binding in bindings if self.scope(binding) is scope]
+        overwrites = [
+            span_of(statement)[:2]
+            for statement in map(self._unconditional_statement, local)
+            if statement and span_of(statement)[2:] <= start and any(statement in block for block in blocks)
+        ]
+        earliest = max(overwrites, default=(0, 0))
+        runs_again = any(
+            isinstance(node, ast.For | ast.AsyncFor | ast.While | Function | Comprehension) for node in inside
+        )
+        return [
+            binding
+            for binding in bindings
+            if binding not in local
+            or (earliest <= span_of(binding)[:2] and (runs_again or self._precedes(binding, start)))
+        ]
+
+    def _precedes(self, binding: ast.AST, position: tuple[int, int]) -> bool:
+        statement = self._unconditional_statement(binding)
+        if statement:
+            return span_of(statement)[2:] <= position
+        return span_of(self.statement(binding))[:2] <= position
+
+    def _unconditional_statement(self, binding: ast.AST) -> ast.stmt | None:
+        """Return the binding's statement, if running that statement always replaces the variable."""
+        if isinstance(binding, Definition):
+            return (
+                None if any(last_name(mark) in ("overload", "setter") for mark in binding.decorator_list) else binding
+            )
+        parent = self.parent[binding]
+        replaces = isinstance(parent, (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign))
+        return parent if replaces and isinstance(parent, ast.stmt) and getattr(parent, "value", True) else None

@@ -1,0 +1,175 @@
+"""The files of one run: reading, searching and parsing them, and finding the file behind an import."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from avgfix.analysis.module import Module
+from avgfix.analysis.source import Source
+from avgfix.analysis.stamp import read_stamp
+from avgfix.analysis.torch_names import COPY, PLUGIN
+from avgfix.errors import FileError, os_cause
+from avgfix.tree.discovery import Files
+from avgfix.tree.layout import Layout, is_project_root, is_within, upwards
+
+_CACHE_BYTES = 16_000_000
+_IMPORTS = (re.compile(rb"from[ \t]+(\w+|\.+)"), re.compile(rb"import[ \t]+(\w+)"))
+
+
+class Project:
+    def __init__(
+        self, files: Files, layout: Layout, helper: str | None, overlay: Mapping[str, bytes] | None = None
+    ) -> None:
+        """`overlay` holds contents that stand in for what is on disk."""
+        self.files, self.layout, self.helper, self.overlay = files, layout, helper, overlay or {}
+        self.errors = {error.path: error for error in files.errors}
+        self.regions: defaultdict[str, list[str]] = defaultdict(list)
+        for path in sorted({*files.targets, *files.context, *self.overlay}):
+            self.regions[layout.region(path)].append(path)
+        self._modules: dict[str, Module | FileError] = {}
+        self._searchable: dict[str, bytes] = {}
+        self._cached_bytes = 0
+        self._mentions: dict[tuple[str, str], list[str]] = {}
+        self._links: dict[str, set[str]] = {}
+        self._locations: dict[tuple[str, str], str | None] = {}
+
+    def has(self, path: str) -> bool:
+        return path in self.files.targets or path in self.files.context
+
+    def forget(self) -> None:
+        """Drop syntax trees and file contents, to keep memory flat from one region to the next."""
+        self._modules.clear()
+        self._searchable.clear()
+        self._cached_bytes = 0
+
+    def fail(self, error: FileError) -> None:
+        if error.path in self.files.targets:
+            self.errors.setdefault(error.path, error)
+
+    def read(self, path: str) -> bytes:
+        if path in self.overlay:
+            return self.overlay[path]
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return file.read()
+        except OSError as error:
+            raise FileError(path, f"cannot read: {os_cause(error)}") from None
+
+    def searchable(self, path: str) -> bytes:
+        """Return a file's contents in a form in which a search for a name misses nothing."""
+        try:
+            data = self.read(path)
+        except FileError as error:
+            self.fail(error)
+            return b""
+        if b"\0" in data:  # UTF-16, which is reported if it may hold a site
+            data = data.replace(b"\0", b"")
+        if not data.isascii():  # Python folds look-alike letters in names
+            text = data.decode(errors="surrogateescape")
+            if not unicodedata.is_normalized("NFKC", text):
+                data = unicodedata.normalize("NFKC", text).encode(errors="surrogateescape")
+        return data
+
+    def _cached(self, path: str) -> bytes:
+        data = self._searchable.get(path)
+        if data is None:
+            data = self.searchable(path)
+            if self._cached_bytes < _CACHE_BYTES:
+                self._searchable[path] = data
+                self._cached_bytes += len(data)
+        return data
+
+    def load(self, path: str) -> Module:
+        if path not in self._modules:
+            try:
+                self._modules[path] = Module(Source(path, self.read(path)))
+            except FileError as error:
+                self._modules[path] = error
+        module = self._modules[path]
+        if isinstance(module, FileError):
+            raise module
+        return module
+
+    def modules(self, paths: Iterable[str], *, may_hold_site: bool = True) -> Iterator[Module]:
+        """Parse files in which to look for sites, so not the helpers' own."""
+        for path in paths:
+            try:
+                if not self.is_helper(path):
+                    yield self.load(path)
+            except FileError as error:
+                if may_hold_site:
+                    self.fail(error)
+
+    def is_helper(self, path: str) -> bool:
+        if self.helper:
+            location = path.removesuffix(".py").removesuffix(os.sep + "__init__")
+            if location.endswith(os.sep + self.helper.replace(".", os.sep)):
+                return True
+        return bool(read_stamp(self._cached(path)))
+
+    def is_helper_name(self, dotted: str) -> bool:
+        return dotted in (PLUGIN, self.helper) or dotted.rpartition(".")[2] == COPY
+
+    def mentioning(self, word: str, near: Module) -> list[str]:
+        """List the files that hold a word, in a module's region and in those that it shares imports with."""
+        home = self.layout.region(near.path)
+        found: list[str] = []
+        for region, paths in self.regions.items():
+            if region == home or self._imports(region, home) or self._imports(home, region):
+                if (region, word) not in self._mentions:
+                    # A name outside ASCII has other bytes in each encoding, so any such file may hold it.
+                    needle = word.encode() if word.isascii() else b""
+                    pattern = re.compile(rb"%b(?<!\w%b)\b" % (needle, needle) if needle else rb"[\x80-\xff]")
+                    self._mentions[region, word] = [
+                        path for path in paths if needle in (data := self._cached(path)) and pattern.search(data)
+                    ]
+                found += self._mentions[region, word]
+        return found
+
+    def _imports(self, importer: str, region: str) -> bool:
+        if importer not in self._links:
+            paths = self.regions.get(importer, [])
+            names = {name for path in paths for form in _IMPORTS for name in form.findall(self._cached(path))}
+            links = {self.locate(importer, name.decode()) for name in names if not name.startswith(b".")}
+            if not self.layout.is_package(importer):
+                above = list(upwards(importer))
+                links |= {above[min(len(name), len(above)) - 1] for name in names if name.startswith(b".")}
+            self._links[importer] = {link for link in links if link}
+        return any(is_within(region, link) or os.path.dirname(link) == region for link in self._links[importer])
+
+    def file_at(self, location: str) -> str | None:
+        """Return the source of the module at a location, which is a path without `.py`."""
+        candidates = (os.path.join(location, "__init__.py"), location + ".py")
+        return next((path for path in candidates if path in self.overlay or os.path.isfile(path)), None)
+
+    def exists(self, location: str) -> bool:
+        return os.path.isdir(location) or self.file_at(location) is not None
+
+    def locate(self, folder: str, dotted: str) -> str | None:
+        """Find the module that a file in `folder` means by an absolute import."""
+        if (folder, dotted) not in self._locations:
+            top = dotted.partition(".")[0]
+            is_foreign = top == "torch" or top in sys.stdlib_module_names
+            found = [] if is_foreign else [place for place in self._candidates(folder, dotted) if self.exists(place)]
+            # As in Python, a bare folder is the last resort: a checkout is often named after its package.
+            self._locations[folder, dotted] = next(filter(self.file_at, found), found[0] if found else None)
+        return self._locations[folder, dotted]
+
+    def _candidates(self, folder: str, dotted: str) -> Iterator[str]:
+        top, relative = dotted.partition(".")[0], dotted.replace(".", os.sep)
+        for package in reversed(self.layout.packages_around(folder)):
+            if os.path.basename(package) == top:
+                yield os.path.join(os.path.dirname(package), relative)
+        for ancestor in upwards(folder):
+            if not self.layout.is_package(ancestor) or is_project_root(ancestor):
+                yield os.path.join(ancestor, relative)
+        namesakes = [region for region in self.regions if os.path.basename(region) == top]
+        if len(namesakes) == 1:
+            yield os.path.join(os.path.dirname(namesakes[0]), relative)
+        if verl := self.layout.verl_beside(folder):
+            yield os.path.join(os.path.dirname(verl), relative)

@@ -1,0 +1,143 @@
+"""Works forwards from a definition to the places that read it, across files."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from functools import cached_property
+
+from avgfix.analysis.module import Function, Module, attribute_read, bound_name
+from avgfix.analysis.project import Project
+from avgfix.analysis.values import Defined, Instance, Place, Resolver, Vague, Value, class_of, decorated
+
+
+class References:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.resolver = Resolver(project)
+        self._fields: dict[tuple[Place | None, str, Module], list[tuple[Place, bool]]] = {}
+
+    @cached_property
+    def thorough(self) -> Resolver:
+        """A resolver that also asks a function's callers what its parameters hold."""
+        return Resolver(self.project, self._arguments)
+
+    def spelled(self, word: str, module: Module, *, exported: bool, vital: bool = True) -> Iterator[Place]:
+        """Yield each read of a word, or of a name that an import gives it.
+
+        An exported word is sought in other files too. If it is vital, a broken file that holds it is an error.
+        """
+        pending, seen = [(word, module, exported)], set()
+        while pending:
+            word, near, everywhere = pending.pop()
+            paths = self.project.mentioning(word, near) if everywhere else []
+            for reader in (near, *self.project.modules(paths, may_hold_site=vital)):
+                if (word, reader, everywhere) in seen:
+                    continue
+                seen.add((word, reader, everywhere))
+                for node in (*reader.loads.get(word, ()), *reader.attribute_reads(word)):
+                    yield Place(reader, node)
+                for alias in reader.aliases:
+                    if alias.name == word and isinstance(reader.parent[alias], ast.ImportFrom):
+                        is_global = reader.owner(alias) is reader.tree
+                        leaves = self.project.layout.region(reader.path) != self.project.layout.region(near.path)
+                        if bound_name(alias) != word or (is_global and leaves and everywhere):
+                            pending.append((bound_name(alias), reader, is_global))
+
+    def readers(self, binding: Place, *, vital: bool = True) -> list[Place]:
+        """List the names, and modules' attributes, that can read what a binding sets."""
+        module, node = binding
+        exported = module.owner(node) is module.tree
+        candidates = dict.fromkeys(self.spelled(bound_name(node), module, exported=exported, vital=vital))
+        return [place for place in candidates if binding in self.resolver.definitions(*place)]
+
+    def field_readers(
+        self, owner: Place | None, name: str, near: Module, *, vital: bool = True
+    ) -> list[tuple[Place, bool]]:
+        """List the reads of an attribute, each with whether it is sure to be this one and not a namesake."""
+        if (owner, name, near) not in self._fields:
+            modules = {near, *self.project.modules(self.project.mentioning(name, near), may_hold_site=vital)}
+            unique = not any(self._has_namesake(module, owner, name) for module in modules)
+            found = []
+            for module in sorted(modules, key=lambda module: module.path):
+                for node in module.attribute_reads(name):
+                    receivers = self.resolver.values(module, (attribute_read(node) or (node,))[0])
+                    verdicts = {self._holds_field(receiver, owner, name) for receiver in receivers}
+                    if verdicts - {False}:
+                        found.append((Place(module, node), unique or True in verdicts))
+            self._fields[owner, name, near] = found
+        return self._fields[owner, name, near]
+
+    def _holds_field(self, receiver: Value, owner: Place | None, name: str) -> bool | None:
+        """Tell whether an object's attribute is the owner's. None means that it may be."""
+        if not isinstance(receiver, Instance | Defined):
+            return None if isinstance(receiver, Vague) else False
+        if owner is None:
+            return None
+        if self.related(receiver.place, owner):
+            return True
+        lineage = self.resolver.lineage(receiver.place)
+        has_own = any(
+            place.module.bindings_in(place.node, name) or any(self.resolver.instance_stores(place, name))
+            for place in lineage
+        )
+        return False if has_own else None  # a mixin may read what another class sets
+
+    def _has_namesake(self, module: Module, owner: Place | None, name: str) -> bool:
+        classes = [module.scope(binding) for binding in module.bindings.get(name, ())]
+        for node in module.attributes.get(name, ()):
+            if isinstance(node.ctx, ast.Store):
+                receivers = self.resolver.values(module, node.value)
+                classes += [value.place.node for value in receivers if isinstance(value, Instance)]
+        return any(
+            isinstance(node, ast.ClassDef) and not (owner and self.related(Place(module, node), owner))
+            for node in classes
+            if node in module.parent
+        )
+
+    def related(self, one: Place, other: Place) -> bool:
+        return one in self.resolver.lineage(other) or other in self.resolver.lineage(one)
+
+    def methods(self, name: str, near: Module, *, vital: bool = True) -> Iterator[Place]:
+        """Yield every method of this name."""
+        for module in self.project.modules(self.project.mentioning(name, near), may_hold_site=vital):
+            for binding in module.bindings.get(name, ()):
+                if isinstance(binding, Function) and class_of(module, binding):
+                    yield Place(module, binding)
+
+    def overrides(self, method: Place, *, vital: bool = True) -> list[Place]:
+        owner = class_of(*method)
+        return [
+            other
+            for other in (self.methods(bound_name(method.node), method.module, vital=vital) if owner else ())
+            if (subclass := class_of(*other)) and owner in self.resolver.lineage(subclass)[1:]
+        ]
+
+    def _arguments(self, parameter: Place) -> list[Place] | None:
+        """List what is passed for a parameter, or return None if that cannot be told."""
+        module, name = parameter.module, bound_name(parameter.node)
+        function = module.scope(parameter.node)
+        if not isinstance(function, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            return None
+        positional = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
+        owner = class_of(module, function)
+        if not owner:
+            uses = self.readers(Place(module, function), vital=False)
+        elif function.name == "__init__":
+            uses = [use for use in self.readers(owner, vital=False) if use.module.call_of(use.node)]
+        else:
+            uses = [use for use, _ in self.field_readers(owner, function.name, module, vital=False)]
+        if owner and not decorated(function, "staticmethod"):
+            positional = positional[1:]
+        passed = []
+        for reader, node in uses:
+            call = reader.call_of(node)
+            if not call or any(isinstance(argument, ast.Starred) for argument in call.args):
+                return None
+            given = {key.arg: key.value for key in call.keywords}
+            given.update(zip(positional, call.args, strict=False))
+            if name in given:
+                passed.append(Place(reader, given[name]))
+            elif None in given:
+                return None
+        return passed if uses else None

@@ -1,0 +1,108 @@
+import ast
+import re
+from collections.abc import Iterable, Iterator
+
+from avgfix.analysis.module import Function, Module, last_name, text_of
+from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.scan import Scan
+from avgfix.analysis.torch_names import ALL_REDUCE_AVG, PLUGIN
+from avgfix.analysis.triggers import Trigger
+from avgfix.analysis.values import Place
+
+_DEVICES = "cuda|npu|xpu|hpu|mlu|musa|mtia|mps|xla|rocm|hip|gpu|nccl|hccl|xccl"
+_DEVICE = re.compile(_DEVICES, re.IGNORECASE)
+_DEVICE_FLAG = re.compile(
+    rf"_?(?:(?:is|has|use|on)_(?:torch_)?(?:{_DEVICES})(?:_available)?|(?:{_DEVICES})_available)", re.I
+)
+
+
+def find(scan: Scan) -> Iterator[Hit]:
+    for module, call in {*scan.trail.averaging_calls, *_rewritten_calls(scan)}:
+        if _is_skipped_on_other_devices(module, call):
+            message = "this average runs only on the devices that the `if` names; any other device skips it silently"
+            yield Hit(module, call, message, "add an `else` branch, or average on every device")
+
+
+def _rewritten_calls(scan: Scan) -> Iterator[Place]:
+    for module in scan.modules(Trigger.HELPER_CALL):
+        for reader, node in scan.references.spelled(ALL_REDUCE_AVG, module, exported=False):
+            if (call := reader.call_of(node)) and f"{PLUGIN}.{ALL_REDUCE_AVG}" in scan.resolver.names(reader, node):
+                yield Place(reader, call)
+
+
+def _is_skipped_on_other_devices(module: Module, node: ast.AST) -> bool:
+    for parent in module.ancestors(node):
+        if isinstance(parent, Function):
+            break
+        is_guarded = isinstance(parent, ast.If) and node in parent.body and _names_a_device(parent.test)
+        if is_guarded and isinstance(parent, ast.If) and not _has_fallback(module, parent):
+            return True
+        node = parent
+    return False
+
+
+def _has_fallback(module: Module, branch: ast.If) -> bool:
+    first = last = branch
+    while isinstance(outer := module.parent[first], ast.If) and outer.orelse == [first]:
+        first = outer
+        if _excludes_a_device(first.test):
+            return True
+    while len(last.orelse) == 1 and isinstance(inner := last.orelse[0], ast.If) and _names_a_device(inner.test):
+        last = inner
+    if any(not isinstance(statement, ast.Pass) for statement in last.orelse):
+        return True
+    if isinstance(branch.body[-1], (ast.Return, ast.Continue)) and _reduces(module.following(first)):
+        return True
+    siblings = [node for node in module.block(first) if isinstance(node, ast.If) and node is not first]
+    return any(_excludes_a_device(sibling.test) and _reduces(sibling.body) for sibling in siblings)
+
+
+def _reduces(statements: Iterable[ast.stmt]) -> bool:
+    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
+    return any("reduce" in last_name(call) for call in calls)
+
+
+def _names_a_device(test: ast.expr) -> bool:
+    """Tell whether a test holds only on certain devices."""
+    if isinstance(test, ast.BoolOp):
+        return (any if isinstance(test.op, ast.And) else all)(map(_names_a_device, test.values))
+    if isinstance(test, ast.Compare):
+        return isinstance(test.ops[0], (ast.Eq, ast.In, ast.Is)) and _compares_devices(test)
+    if isinstance(test, ast.Call) and isinstance(test.func, ast.Attribute):
+        if test.func.attr == "is_available":
+            return bool(_DEVICE.fullmatch(last_name(test.func.value)))
+        if test.func.attr == "startswith":
+            return _compares_devices(test)
+    return bool(_DEVICE_FLAG.fullmatch(last_name(test)))
+
+
+def _excludes_a_device(test: ast.expr) -> bool:
+    if isinstance(test, ast.Compare):
+        return isinstance(test.ops[0], (ast.NotEq, ast.NotIn, ast.IsNot)) and _compares_devices(test)
+    return isinstance(test, ast.UnaryOp) and _names_a_device(test.operand)
+
+
+def _compares_devices(test: ast.expr) -> bool:
+    words = (text_of(node) or (last_name(node) if last_name(node).isupper() else "") for node in ast.walk(test))
+    return any(map(_DEVICE.fullmatch, words))
+
+
+RULE = Rule(
+    code="AVG005",
+    title="An average that other devices skip",
+    why="verl 0.4.0 to 0.7.0 reduce the SFT loss only on CUDA and on Ascend. On any other device no branch runs, each "
+    "rank logs its own loss, and nothing fails. Rewriting the call does not change that, so the warning stays until "
+    "a person removes the test or adds a branch.",
+    example="""\
+ from verl._avgfix import all_reduce_avg
+
+
+ def mean_loss(loss, is_cuda_available):
+-    if is_cuda_available:
+-        all_reduce_avg(loss)
++    all_reduce_avg(loss)
+""",
+    find=find,
+    level="warning",
+    rewrites=False,
+)

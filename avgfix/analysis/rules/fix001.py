@@ -1,0 +1,75 @@
+import ast
+import os
+from collections.abc import Iterator
+
+from avgfix.analysis.findings import Action, Fix
+from avgfix.analysis.module import Module
+from avgfix.analysis.project import Project
+from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.scan import Scan
+from avgfix.analysis.source import Span, span_of
+from avgfix.analysis.stamp import current_revision, fingerprint, read_stamp
+from avgfix.analysis.torch_names import COPY
+from avgfix.analysis.triggers import Trigger
+from avgfix.errors import FileError
+
+_KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"
+
+
+def find(scan: Scan) -> Iterator[Hit]:
+    for module in scan.modules(Trigger.PLUGIN_COPY):
+        for alias in module.aliases:
+            statement = module.parent[alias]
+            copy = _imported_copy(scan.project, module, alias)
+            if copy and not scan.project.file_at(copy.removesuffix(".py")):
+                message = f"this imports the plugin's copy {scan.display(copy)}, which is missing"
+                yield Hit(module, statement, message, "restore it", Fix(Action.COPY, span_of(statement), copy))
+            elif copy and not scan.project.is_helper(copy):
+                message = f"this imports {scan.display(copy)}, which lacks the plugin's stamp"
+                yield Hit(module, statement, message, _KEEP_EDITS, level="warning")
+    for path in scan.paths(Trigger.PLUGIN_COPY):
+        try:
+            if scan.project.is_helper(path):
+                yield from _check_copy(scan.project.load(path))
+        except FileError as error:
+            scan.project.fail(error)
+
+
+def _imported_copy(project: Project, module: Module, alias: ast.alias) -> str | None:
+    statement = module.parent[alias]
+    parts = [*(getattr(statement, "module", None) or "").split("."), *alias.name.split(".")]
+    if COPY not in parts:
+        return None
+    package = [part for part in parts[: parts.index(COPY)] if part]
+    if level := getattr(statement, "level", 0):
+        folder: str | None = os.path.normpath(os.path.join(module.path, *[os.pardir] * level, *package))
+    else:
+        folder = project.locate(os.path.dirname(module.path), ".".join(package)) if package else None
+    return os.path.join(folder, f"{COPY}.py") if folder and os.path.isdir(folder) else None
+
+
+def _check_copy(module: Module) -> Iterator[Hit]:
+    stamp = read_stamp(module.source.data)
+    if not stamp:
+        return
+    line = len(module.source.data[: stamp.offset + 1].splitlines())
+    where = Span(line, 0, line, len(module.source.lines[line - 1].rstrip().encode()))
+    if fingerprint(module.tree) != stamp.fingerprint:
+        message = "this copy of the plugin has been edited, so avgfix will not refresh it"
+        yield Hit(module, where, message, _KEEP_EDITS, level="warning")
+    elif stamp.revision < current_revision():
+        message = f"this copy of the plugin is revision {stamp.revision}, and revision {current_revision()} is out"
+        yield Hit(module, where, message, "refresh it", Fix(Action.COPY, where, module.path), "warning")
+
+
+RULE = Rule(
+    code="FIX001",
+    title="The copied plugin is missing, old or edited",
+    why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. An older revision "
+    "is a warning, and `apply` refreshes it. An edited copy is a warning too, and is never overwritten. A newer "
+    "revision is left alone. A header, comments and reformatting are not edits.",
+    example="""\
+ from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
+""",
+    find=find,
+)

@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+
+from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.scan import Scan
+from avgfix.analysis.triggers import Trigger
+from avgfix.errors import FileError
+
+
+def find(scan: Scan) -> Iterator[Hit]:
+    from avgfix.analysis.rules import RULES
+
+    for module in scan.modules(Trigger.SUPPRESSION):
+        try:
+            suppressions = scan.suppressions.of(module)
+        except FileError as error:
+            scan.project.fail(error)
+            continue
+        for unused in (suppression for suppression in suppressions if not suppression.used):
+            if unused.code not in RULES:
+                message = f"this suppression names {f'the unknown code {unused.code}' if unused.code else 'no code'}"
+                yield Hit(module, unused.span, message, "name a code, as in `# avgfix: ignore[AVG004] reason`")
+            elif unused.code in scan.codes and unused.code != RULE.code:
+                yield Hit(module, unused.span, f"there is no {unused.code} to suppress here", "remove the suppression")
+
+
+RULE = Rule(
+    code="FIX002",
+    title="A suppression that suppresses nothing",
+    why="A stale suppression would hide the next finding on its line, and a mistyped one hides nothing at all.",
+    example="""\
+ import torch.distributed as dist
+
+
+ def total(count):
+-    dist.all_reduce(count)  # avgfix: ignore[AVG001] only runs on NCCL
++    dist.all_reduce(count)
+""",
+    find=find,
+    level="warning",
+    rewrites=False,
+    runs_last=True,
+)

@@ -1,0 +1,61 @@
+"""The stamp that marks a copy of the plugin: its revision, and a fingerprint of its code."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from typing import NamedTuple
+
+from avgfix.analysis.module import text_of
+
+# Stored in users' trees: later releases must go on reading this form, and computing this fingerprint.
+_STAMP = re.compile(rb"(?:^|(?<=[\r\n])|(?<=^\xef\xbb\xbf))# avgfix plugin: revision (\d+), code ([0-9a-f]{16})")
+
+
+class Stamp(NamedTuple):
+    revision: int
+    fingerprint: str
+    offset: int  # what stands before this is the user's header
+
+
+def read_stamp(data: bytes) -> Stamp | None:
+    match = _STAMP.search(data) if b"# avgfix plugin:" in data else None
+    return Stamp(int(match[1]), match[2].decode(), match.start()) if match else None
+
+
+def plugin_source() -> bytes:
+    with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), "plugin.py"), "rb") as file:
+        return file.read().replace(b"\r\n", b"\n")
+
+
+def current_revision() -> int:
+    stamp = read_stamp(plugin_source())
+    assert stamp, "plugin.py has lost its stamp"
+    return stamp.revision
+
+
+def fingerprint(tree: ast.Module) -> str:
+    """Hash a module's code, alike on every Python and whatever its layout, comments, docstrings and import order."""
+    import hashlib
+
+    imports, words = set(), []
+    pending: list[object] = [tree]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, (ast.Import, ast.ImportFrom)):
+            imports |= {f"{getattr(item, 'module', '')} {alias.name} {alias.asname}" for alias in item.names}
+        elif isinstance(item, ast.Expr) and text_of(item.value) is not None:
+            continue
+        elif isinstance(item, ast.Constant):
+            words.append(ascii(item.value))
+        elif isinstance(item, ast.AST):
+            words.append(type(item).__name__)
+            for name, value in sorted(ast.iter_fields(item)):
+                if value is not None and value != []:  # newer Pythons add fields, empty in older code
+                    pending += [value, name]
+        elif isinstance(item, list):
+            pending += ["]", *item]
+        else:
+            words.append(str(item))
+    return hashlib.sha256("\n".join([*sorted(imports), *words]).encode()).hexdigest()[:16]

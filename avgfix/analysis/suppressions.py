@@ -1,0 +1,60 @@
+"""Comments that suppress a finding on the statement that they stand in."""
+
+from __future__ import annotations
+
+import ast
+import re
+from dataclasses import dataclass
+
+from avgfix.analysis.module import Module
+from avgfix.analysis.source import Span
+
+_COMMENT = re.compile(r"#\s*avgfix\s*:\s*ignore(?:\s*\[([^\]]*)\])?")
+
+
+@dataclass
+class Suppression:
+    code: str  # empty if the comment names none
+    span: Span
+    used: bool = False
+
+
+class Suppressions:
+    """Remembers, across regions, which suppressions were needed."""
+
+    def __init__(self) -> None:
+        self._by_path: dict[str, list[Suppression]] = {}
+
+    def of(self, module: Module) -> list[Suppression]:
+        if module.path not in self._by_path:
+            source = module.source
+            self._by_path[module.path] = found = []
+            for line, column, comment in source.comments if _COMMENT.search(source.text) else ():
+                for match in _COMMENT.finditer(comment):
+                    start, end = (len(source.lines[line - 1][: column + index].encode()) for index in match.span())
+                    codes = re.split(r"[\s,]+", (match[1] or "").strip(" ,"))
+                    found += [Suppression(code, Span(line, start, line, end)) for code in codes]
+        return self._by_path[module.path]
+
+    def cover(self, module: Module, where: ast.AST | Span, code: str) -> bool:
+        candidates = [suppression for suppression in self.of(module) if suppression.code == code]
+        lines = _statement_lines(module, where) if candidates else range(0)
+        for suppression in candidates:
+            suppression.used |= suppression.span.line in lines
+        return any(suppression.span.line in lines for suppression in candidates)
+
+
+def _statement_lines(module: Module, where: ast.AST | Span) -> range:
+    """Return the lines of the statement around a node; of a compound statement, only those of its header."""
+    if isinstance(where, Span):
+        return range(where.line, where.end_line + 1)
+    owner = next(
+        node
+        for node in (where, *module.ancestors(where))
+        if isinstance(node, (ast.stmt, ast.ExceptHandler, ast.match_case))
+    )
+    start = owner.pattern if isinstance(owner, ast.match_case) else owner
+    first = min(node.lineno for node in (start, *getattr(owner, "decorator_list", ())))
+    inner = [case.pattern for case in owner.cases] if isinstance(owner, ast.Match) else getattr(owner, "body", None)
+    last = max(inner[0].lineno - 1, getattr(where, "end_lineno", first)) if inner else start.end_lineno or first
+    return range(first, last + 1)

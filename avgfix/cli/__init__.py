@@ -1,0 +1,50 @@
+"""The command line."""
+
+from __future__ import annotations
+
+import io
+import sys
+from typing import Any
+
+import click
+
+from avgfix import __version__
+from avgfix.cli import rewriting, verifying
+from avgfix.cli.output import say_error
+from avgfix.errors import AvgfixError
+
+
+class _Group(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")  # a path or a source line may not fit the locale
+        try:
+            return super().invoke(ctx)
+        except AvgfixError as error:
+            say_error(str(error))
+            ctx.exit(2)
+        except KeyboardInterrupt:
+            say_error("interrupted")
+            ctx.exit(130)
+
+
+@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__, prog_name="avgfix", message="%(prog)s %(version)s")
+def main() -> None:
+    """Keep verl training on backends where ReduceOp.AVG aborts or gives a wrong number.
+
+    \b
+    Examples:
+      avgfix doctor                     does this hardware need it?
+      avgfix check path/to/verl         list the sites
+      avgfix apply path/to/verl         rewrite them
+      avgfix audit -- torchrun ...      prove that no AVG is left
+    """
+
+
+for _command in (*rewriting.COMMANDS, *verifying.COMMANDS):
+    main.add_command(_command)

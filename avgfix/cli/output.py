@@ -1,0 +1,56 @@
+"""Results go to standard output; progress, notes and errors go to standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+from avgfix.analysis.findings import Finding, Report
+from avgfix.errors import FileError, os_cause
+from avgfix.report.terminal import Paint, printable
+from avgfix.report.text import finding_text, problem_text
+
+_DIFF_COLOURS = (("diff ", "bold"), ("--- ", "bold"), ("+++ ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
+
+
+def say_error(message: str) -> None:
+    print(f"{Paint(sys.stderr)('error:', 'red')} {printable(message)}", file=sys.stderr)
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        print(f"{Paint(sys.stderr)('note:', 'cyan')} {printable(note)}", file=sys.stderr)
+
+
+def say_problems(report: Report) -> None:
+    say_notes(report.notes)
+    for problem in report.errors:
+        say_error(problem_text(problem))
+
+
+def say_findings(findings: Iterable[Finding], stream: TextIO) -> None:
+    for finding in findings:
+        print(finding_text(finding, Paint(stream)), file=stream)
+
+
+def say_patch(patch: bytes) -> None:
+    """Print a patch: its exact bytes to a pipe or a file, and a readable form to a terminal."""
+    if not sys.stdout.isatty():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(patch)
+        sys.stdout.buffer.flush()
+        return
+    paint = Paint(sys.stdout)
+    for raw in patch.splitlines():
+        line = printable(raw.decode(errors="replace").expandtabs())
+        colour = next((colour for start, colour in _DIFF_COLOURS if line.startswith(start)), None)
+        print(paint(line, colour) if colour else line)
+
+
+def write_file(path: str, data: bytes) -> None:
+    try:
+        with open(path, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise FileError(path, f"cannot write: {os_cause(error)}") from None

@@ -1,0 +1,221 @@
+"""The commands that read and rewrite source: check, apply, patch, revert and explain."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import textwrap
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from typing import Any, NoReturn, TypeVar
+
+import click
+
+from avgfix import api
+from avgfix.analysis.rules import RULES
+from avgfix.cli import output
+from avgfix.config import suggestion
+from avgfix.errors import AvgfixError
+from avgfix.report import text
+from avgfix.report.terminal import ProgressLine, plural, printable
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
+    def decorate(command: _Command) -> _Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+_target_options = _all_of(
+    click.argument("paths", nargs=-1, metavar="[PATH]..."),
+    click.option("--installed", metavar="NAME", help="Work on this installed package, in place of PATH."),
+    click.option("--python", metavar="EXE", help="The interpreter whose environment --installed looks in."),
+)
+_scan_options = _all_of(
+    _target_options,
+    click.option(
+        "--helper", metavar="MODULE", help="The module that provides the helpers. [default: a copy in the tree]"
+    ),
+    click.option("--select", metavar="CODES", multiple=True, help="Use only these rules, such as AVG001,FSDP."),
+    click.option("--ignore", metavar="CODES", multiple=True, help="Leave these rules out."),
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these files or folders out. Repeatable."),
+    click.option("--strict", is_flag=True, help="Exit with 1 on warnings too."),
+)
+_header_option = click.option("--header", metavar="TEXT", help="A comment, such as a licence, to put atop the copy.")
+
+
+def _locate(paths: Sequence[str], installed: str | None, python: str | None) -> tuple[Sequence[str], Sequence[str]]:
+    """Return the targets, and the module search path of the environment that they were found in."""
+    if bool(paths) == (installed is not None):
+        raise click.UsageError("Give either PATH or --installed NAME.")
+    if installed is None:
+        if python:
+            raise click.UsageError("--python goes with --installed.")
+        return paths, ()
+    from avgfix.tree.installed import find_installed
+
+    return find_installed(installed, python)
+
+
+def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str], **others: str | None) -> api.Options:
+    def codes(flags: Sequence[str]) -> list[str] | None:
+        return ",".join(flags).replace(",", " ").split() if flags else None
+
+    return api.Options(select=codes(select), ignore=codes(ignore), exclude=exclude or None, **others)
+
+
+def _plan(paths: Sequence[str], installed: str | None, python: str | None, **options: Any) -> api.Plan:
+    """Plan the rewrite, or exit with 2 if any file stands in its way."""
+    targets, search_path = _locate(paths, installed, python)
+    with closing(ProgressLine(sys.stderr)) as progress:
+        plan = api.plan(targets, _options(**options), progress=progress, search_path=search_path)
+    output.say_problems(plan.after)
+    if plan.after.errors:
+        flags = " ".join(f"--exclude {shlex.quote(problem.path)}" for problem in plan.before.errors)
+        output.say_notes(["nothing was written" + (f". To leave a file out, add {flags}" if flags else "")])
+        sys.exit(2)
+    return plan
+
+
+def _outcome(plan: api.Plan, verb: str) -> str:
+    fixed = sum(finding.fixable for finding in plan.before.findings)
+    done = f"{verb} {plural(fixed, 'site')}, writing {plural(len(plan.files), 'file')}." if fixed else "Nothing to fix."
+    return done + (f" Left for a person: {text.tally(plan.after.findings)}." if plan.after.findings else "")
+
+
+def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
+    output.say_findings((finding for finding in plan.before.findings if not finding.fixable), sys.stderr)
+    print(_outcome(plan, "The patch fixes"), file=sys.stderr)
+    sys.exit(plan.after.exit_code(strict))
+
+
+@click.command()
+@_scan_options
+@click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
+def check(
+    paths: Sequence[str], installed: str | None, python: str | None, strict: bool, form: str, **options: Any
+) -> None:
+    """Report unpatched sites. Writes nothing.
+
+    Exits with 0 if it is clean, 1 if sites remain, and 2 if something could not be checked.
+
+    \b
+    Examples:
+      avgfix check path/to/verl
+      avgfix check --installed verl --python /opt/venv/bin/python
+      avgfix check . --strict --format github
+    """
+    with closing(ProgressLine(sys.stderr)) as progress:
+        report = api.scan(_locate(paths, installed, python)[0], _options(**options), progress=progress)
+    if form == "text":
+        output.say_findings(report.findings, sys.stdout)
+    else:
+        from avgfix.report import machine
+
+        render = {"json": machine.as_json, "github": machine.as_annotations, "sarif": machine.as_sarif}[form]
+        if rendered := render(report):
+            print(rendered)
+    output.say_problems(report)
+    if form in ("text", "github"):
+        print(text.summary(report), file=sys.stdout if form == "text" else sys.stderr)
+    sys.exit(report.exit_code(strict))
+
+
+@click.command()
+@_scan_options
+@_header_option
+@click.option("--diff", is_flag=True, help="Show the change, and write nothing.")
+def apply(strict: bool, diff: bool, **arguments: Any) -> None:
+    """Rewrite the sites in place, all or nothing.
+
+    Exits with 0 if nothing is left to do, 1 if some sites need a person, and 2 if nothing could be written.
+
+    \b
+    Examples:
+      avgfix apply path/to/verl --diff
+      avgfix apply --installed verl
+      avgfix apply path/to/verl --helper vendor.collectives
+    """
+    plan = _plan(**arguments)
+    if diff:
+        output.say_patch(plan.patch())
+        _finish_unwritten(plan, strict)
+    api.apply(plan)
+    output.say_findings(plan.after.findings, sys.stdout)
+    for path in plan.files:
+        print(f"wrote {printable(path)}")
+    print(_outcome(plan, "Fixed"))
+    sys.exit(plan.after.exit_code(strict))
+
+
+@click.command()
+@_scan_options
+@_header_option
+@click.option("-o", "--output", "destination", metavar="FILE", help="Write the patch here, not to standard output.")
+@click.option("--mbox", is_flag=True, help="Make a mail for `git am`.")
+def patch(strict: bool, destination: str | None, mbox: bool, **arguments: Any) -> None:
+    """Print the rewrite as a patch, and leave the tree alone.
+
+    Paths start at the git root or, outside git, at the folder that holds the package.
+
+    \b
+    Examples:
+      avgfix patch path/to/verl -o avg.patch
+      avgfix patch third_party/verl --mbox | git am
+    """
+    plan = _plan(**arguments)
+    if destination and destination != "-":
+        output.write_file(destination, plan.patch(mbox=mbox))
+    else:
+        output.say_patch(plan.patch(mbox=mbox))
+    _finish_unwritten(plan, strict)
+
+
+@click.command()
+@_target_options
+def revert(paths: Sequence[str], installed: str | None, python: str | None) -> None:
+    """Undo `apply`, byte for byte.
+
+    If a file has changed since, it is named, and nothing is touched.
+
+    \b
+    Examples:
+      avgfix revert path/to/verl
+      avgfix revert --installed verl
+    """
+    reverted = api.revert(_locate(paths, installed, python)[0])
+    for path in reverted.files:
+        print(f"reverted {printable(path)}")
+    output.say_notes(reverted.notes)
+    print(f"Reverted {plural(len(reverted.files), 'file')}." if reverted.files else "Nothing to revert.")
+
+
+@click.command()
+@click.argument("code", required=False)
+def explain(code: str | None) -> None:
+    """Say why a rule exists, with a before and after.
+
+    Without CODE, list the rules.
+
+    \b
+    Example:
+      avgfix explain FSDP001
+    """
+    if code is None:
+        for rule in RULES.values():
+            print(f"{rule.code:8} {rule.level:8} {rule.title}")
+        return
+    if code.upper() not in RULES:
+        raise AvgfixError(f"unknown rule code {code!r}. {suggestion(code, RULES)}")
+    rule = RULES[code.upper()]
+    print(f"{rule.code}: {rule.title} ({rule.level})\n\n{textwrap.fill(rule.why, 100)}\n")
+    print("`avgfix apply` makes this change:\n" if rule.rewrites else "A person makes this change:\n")
+    output.say_patch(rule.example.encode())
+
+
+COMMANDS = (check, apply, patch, revert, explain)

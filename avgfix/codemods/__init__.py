@@ -1,0 +1,1 @@
+"""Findings to new source. Writes nothing."""

@@ -1,0 +1,173 @@
+"""Options, and how they are read from `[tool.avgfix]` in pyproject.toml."""
+
+from __future__ import annotations
+
+import codecs
+import keyword
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from avgfix.analysis.rules import RULES
+from avgfix.errors import AvgfixError, FileError, os_cause
+from avgfix.tree.discovery import absolute
+from avgfix.tree.layout import SITE_FOLDERS, upwards
+
+VERSION = 1
+_LISTS = ("select", "ignore", "exclude")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What to look for, and where the helpers come from. None leaves a choice to pyproject.toml."""
+
+    select: Sequence[str] | None = None  # codes, or prefixes such as "FSDP"
+    ignore: Sequence[str] | None = None
+    exclude: Sequence[str] | None = None  # glob patterns; one with a slash starts at the working folder
+    helper: str | None = None
+    header: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Options after they have been merged and checked."""
+
+    codes: frozenset[str]
+    exclude: tuple[str, ...]
+    helper: str | None
+    header: str | None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    import difflib
+
+    known = {choice.lower(): choice for choice in choices}
+    near = difflib.get_close_matches(word.lower(), known, n=1)
+    return f"Did you mean {known[near[0]]}?" if near else f"Choose from {', '.join(known.values())}."
+
+
+def settings_for(paths: Sequence[str], given: Options) -> Settings:
+    path, table = _find_table(paths)
+    try:
+        stored = _checked(_options_from(table), os.path.dirname(path))
+    except AvgfixError as error:
+        raise FileError(path, f"in [tool.avgfix]: {error}") from None
+    flags = _checked(given, os.getcwd())
+    merged = Options(**{name: getattr(stored, name) if value is None else value for name, value in vars(flags).items()})
+    # Selecting a rule on the command line also wins over the file's ignoring it.
+    ignore = () if flags.select is not None and flags.ignore is None else merged.ignore or ()
+    codes = frozenset(RULES if merged.select is None else merged.select) - set(ignore)
+    if not codes:
+        raise AvgfixError("`select` and `ignore` leave no rule to check")
+    return Settings(codes, tuple(merged.exclude or ()), merged.helper, merged.header)
+
+
+def _checked(options: Options, base: str) -> Options:
+    helper = options.helper
+    if helper is not None and not all(
+        part.isidentifier() and not keyword.iskeyword(part) for part in helper.split(".")
+    ):
+        raise AvgfixError(f"the helper must be a module's dotted name, such as vendor.module, not {helper!r}")
+    for name in _LISTS:
+        if isinstance(getattr(options, name), str):
+            raise AvgfixError(f"`{name}` must be a list of strings")
+    return Options(
+        select=_codes(options.select),
+        ignore=_codes(options.ignore),
+        exclude=None if options.exclude is None else [_pattern(pattern, base) for pattern in options.exclude],
+        helper=helper,
+        header=options.header,
+    )
+
+
+def _codes(words: Sequence[str] | None) -> list[str] | None:
+    if words is None:
+        return None
+    codes = []
+    for word in words:
+        matches = [code for code in RULES if word.strip().upper() in (code, code.rstrip("0123456789"))]
+        if not matches:
+            raise AvgfixError(f"unknown rule code {word!r}. {suggestion(word, RULES)}")
+        codes += matches
+    return codes
+
+
+def _pattern(pattern: str, base: str) -> str:
+    """Anchor a pattern with a slash in it. One without matches a name at any depth."""
+    import glob
+
+    pattern = pattern.rstrip("/").removeprefix("**/") if pattern.count("/") - pattern.endswith("/") < 2 else pattern
+    if pattern.startswith("**/"):
+        return "*" + pattern.rstrip("/").removeprefix("**")
+    return os.path.normpath(os.path.join(glob.escape(base), pattern)) if "/" in pattern else pattern
+
+
+def _options_from(table: Any) -> Options:
+    if not isinstance(table, dict):
+        raise AvgfixError("this must be a table")
+    version = table.get("version", VERSION)
+    if version != VERSION:
+        raise AvgfixError(f"version {version!r} is unknown to this avgfix, which reads version {VERSION}")
+    keys = [field.name for field in fields(Options)]
+    for key, value in table.items():
+        if key not in (*keys, "version"):
+            raise AvgfixError(f"unknown key {key!r}. {suggestion(key, keys)}")
+        if key in _LISTS and not (isinstance(value, list) and all(isinstance(item, str) for item in value)):
+            raise AvgfixError(f"`{key}` must be a list of strings")
+        if key in ("helper", "header") and not isinstance(value, str):
+            raise AvgfixError(f"`{key}` must be a string")
+    return Options(**{key: value for key, value in table.items() if key in keys})
+
+
+def _find_table(paths: Sequence[str]) -> tuple[str, Any]:
+    """Find the table nearest above the targets or, failing that, above the working folder."""
+    folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in map(absolute, paths)}
+    found = dict(filter(None, (_nearest(folder, "avgfix") for folder in sorted(folders))))
+    if len(found) > 1:
+        raise AvgfixError(f"the paths fall under different settings, in {' and '.join(found)}. Give them one at a time")
+    return next(iter(found.items()), None) or _nearest(os.getcwd(), "avgfix") or ("", {})
+
+
+def _nearest(folder: str, tool: str) -> tuple[str, Any] | None:
+    for ancestor in upwards(folder):
+        if os.path.basename(ancestor) in SITE_FOLDERS:
+            break
+        path = os.path.join(ancestor, "pyproject.toml")
+        tools = _read_toml(path, tool).get("tool") if os.path.isfile(path) else None
+        if isinstance(tools, dict) and tool in tools:
+            return path, tools[tool]
+    return None
+
+
+def _read_toml(path: str, word: str) -> dict[str, Any]:
+    """Parse a file if it holds a word, so that a fault in another tool's file is no concern of ours."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read().removeprefix(codecs.BOM_UTF8)
+        if word.encode() not in data.replace(b"\0", b""):
+            return {}
+        if sys.version_info >= (3, 11):
+            import tomllib
+        else:
+            import tomli as tomllib
+        return tomllib.loads(data.decode())
+    except OSError as error:
+        raise FileError(path, f"cannot read: {os_cause(error)}") from None
+    except UnicodeDecodeError:
+        raise FileError(path, "cannot decode as UTF-8, which TOML requires") from None
+    except ValueError as error:
+        raise FileError(path, f"cannot parse as TOML: {error}") from None
+
+
+def formatter_line_length(folder: str) -> int | None:
+    """Return the line length that the nearest pyproject.toml gives ruff or black."""
+    for tool in ("ruff", "black"):
+        try:
+            _, table = _nearest(folder, tool) or ("", None)
+        except FileError:
+            return None
+        if isinstance(table, dict) and isinstance(length := table.get("line-length"), int):
+            return length
+    return None

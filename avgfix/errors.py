@@ -1,0 +1,23 @@
+"""The one exception that avgfix raises on purpose."""
+
+from __future__ import annotations
+
+
+class AvgfixError(Exception):
+    """Bad input or a failed write. The message names the file and the cause."""
+
+
+class FileError(AvgfixError):
+    """A fault in one file, which need not stop the work on the others."""
+
+    def __init__(self, path: str, cause: str, line: int | None = None) -> None:
+        super().__init__(path, cause, line)
+        self.path, self.cause, self.line = path, cause, line
+
+    def __str__(self) -> str:
+        return f"{self.path}{f':{self.line}' if self.line else ''}: {self.cause}"
+
+
+def os_cause(error: OSError) -> str:
+    """Word an OSError without the path that `str` would repeat."""
+    return error.strerror or str(error)

@@ -1,0 +1,45 @@
+"""What `audit` saw, as text and as JSON."""
+
+from __future__ import annotations
+
+import json
+
+from avgfix.report.terminal import plural, printable
+from avgfix.verify.audit import Audit, Call
+
+
+def _ranked(audit: Audit) -> list[tuple[Call, int]]:
+    return sorted(audit.calls.items(), key=lambda item: (-item[1], item[0]))
+
+
+def as_text(audit: Audit) -> str:
+    watched = plural(audit.processes, "Python process", "es")
+    lines = [f"avgfix audit: watched {watched}, of which {audit.torch_processes} loaded torch."]
+    if audit.calls:
+        lines.append(f"{'count':>7}  {'collective':<22} where")
+    for call, count in _ranked(audit):
+        via = f" (via {call.via})" if call.via else ""
+        lines.append(f"{count:>7}  {call.collective:<22} {printable(call.path)}:{call.line}{via}")
+    if audit.calls:
+        lines.append(f"AVG reached a process group {plural(audit.calls.total(), 'time')}.")
+    elif audit.torch_processes:
+        lines.append("No AVG reached a process group in the watched processes.")
+    else:
+        lines.append("No process that loaded torch was watched, so this proves nothing.")
+    lines += [f"A process could not be watched: {printable(cause)}." for cause in audit.blind_spots]
+    if audit.job_status:
+        how = f"signal {-audit.job_status}" if audit.job_status < 0 else f"exit status {audit.job_status}"
+        lines.append(f"The job failed ({how}), so this covers only the part that ran.")
+    return "\n".join(lines)
+
+
+def as_json(audit: Audit) -> str:
+    document = {
+        "schema": 1,
+        "job_status": audit.job_status,
+        "processes": audit.processes,
+        "torch_processes": audit.torch_processes,
+        "errors": audit.blind_spots,
+        "calls": [{"count": count, **call._asdict()} for call, count in _ranked(audit)],
+    }
+    return json.dumps(document, indent=2)

@@ -1,0 +1,111 @@
+"""Findings for programs: JSON, SARIF 2.1.0 and GitHub's workflow annotations."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict
+from typing import Any
+from urllib.parse import quote
+
+from avgfix import __version__
+from avgfix.analysis.findings import Finding, Report
+from avgfix.analysis.rules import RULES
+from avgfix.report.terminal import printable
+
+
+def as_json(report: Report) -> str:
+    document = {
+        "schema": 1,
+        "files_scanned": report.files_scanned,
+        "findings": list(map(asdict, report.findings)),
+        "errors": list(map(asdict, report.errors)),
+        "notes": report.notes,
+    }
+    return json.dumps(document, indent=2)
+
+
+def _full_message(finding: Finding) -> str:
+    return f"{finding.message}. Fix: {finding.advice}{' (`avgfix apply` does this)' * finding.fixable}."
+
+
+def as_annotations(report: Report) -> str:
+    lines = [
+        _annotation(
+            finding.level,
+            _full_message(finding),
+            file=finding.path,
+            line=finding.line,
+            endLine=finding.end_line,
+            # GitHub takes columns only for an annotation of one line.
+            **({"col": finding.column, "endColumn": finding.end_column} if finding.line == finding.end_line else {}),
+            title=f"avgfix {finding.code}",
+        )
+        for finding in report.findings
+    ]
+    for problem in report.errors:
+        lines.append(_annotation("error", problem.message, file=problem.path, line=problem.line or 1, title="avgfix"))
+    return "\n".join(lines)
+
+
+def _annotation(level: str, message: str, **properties: object) -> str:
+    def escaped(value: object, reserved: str) -> str:
+        return printable("".join(f"%{ord(char):02X}" if char in reserved else char for char in str(value)))
+
+    listed = ",".join(name + "=" + escaped(value, "%\r\n:,") for name, value in properties.items())
+    return f"::{level} {listed}::" + escaped(message, "%\r\n")
+
+
+def as_sarif(report: Report) -> str:
+    rules = [
+        {
+            "id": rule.code,
+            "shortDescription": {"text": rule.title},
+            "fullDescription": {"text": rule.why},
+            "defaultConfiguration": {"level": rule.level},
+        }
+        for rule in RULES.values()
+    ]
+    notifications = [
+        {
+            "level": "error",
+            "message": _sarif_message(problem.message),
+            "locations": [_sarif_location(problem.path, {"startLine": problem.line or 1})],
+        }
+        for problem in report.errors
+    ]
+    run = {
+        "tool": {"driver": {"name": "avgfix", "version": __version__, "rules": rules}},
+        "columnKind": "unicodeCodePoints",
+        "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
+        "results": list(map(_sarif_result, report.findings)),
+    }
+    schema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+    return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
+
+
+def _sarif_result(finding: Finding) -> dict[str, Any]:
+    region = {
+        "startLine": finding.line,
+        "startColumn": finding.column,
+        "endLine": finding.end_line,
+        "endColumn": finding.end_column,
+    }
+    return {
+        "ruleId": finding.code,
+        "ruleIndex": list(RULES).index(finding.code),
+        "level": finding.level,
+        "message": _sarif_message(_full_message(finding)),
+        "locations": [_sarif_location(finding.path, region)],
+    }
+
+
+def _sarif_message(text: str) -> dict[str, str]:
+    """Escape the brackets that SARIF reads as links, and the braces that it reads as placeholders."""
+    escapes = {"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
+    return {"text": "".join(escapes.get(character, character) for character in printable(text))}
+
+
+def _sarif_location(path: str, region: dict[str, int]) -> dict[str, Any]:
+    uri = ("file://" if os.path.isabs(path) else "") + quote(os.fsencode(path))
+    return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

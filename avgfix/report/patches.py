@@ -1,0 +1,70 @@
+"""Changes as a git-style patch, which is the same on every run."""
+
+from __future__ import annotations
+
+import base64
+import difflib
+import hashlib
+import io
+import os
+from collections.abc import Sequence
+
+from avgfix.tree.change import Change
+
+_ESCAPES = {9: b"\\t", 10: b"\\n", 34: b'\\"', 92: b"\\\\"}
+_MAIL = """\
+From 0000000000000000000000000000000000000000 Mon Sep 17 00:00:00 2001
+From: avgfix <avgfix@avgfix.invalid>
+Subject: [PATCH] Avoid ReduceOp.AVG on backends that lack it
+MIME-Version: 1.0
+Content-Type: text/plain; charset=UTF-8
+Content-Transfer-Encoding: {encoding}
+
+"""
+_COMMIT_BODY = b"""\
+Some backends abort on ReduceOp.AVG or return a wrong number. Average
+with SUM and a division there, and set force-sum after each fully_shard.
+
+Made by `avgfix patch`.
+---
+"""
+
+
+def as_patch(changes: Sequence[Change], root: str) -> bytes:
+    return b"".join(_file_patch(change, os.fsencode(os.path.relpath(change.path, root))) for change in changes)
+
+
+def as_mbox(changes: Sequence[Change], root: str) -> bytes:
+    if not changes:
+        return b""
+    body = _COMMIT_BODY + as_patch(changes, root)
+    if b"\r" in body:  # `git am` strips carriage returns from a plain mail
+        return _MAIL.format(encoding="base64").encode() + base64.encodebytes(body)
+    return _MAIL.format(encoding="8bit").encode() + body
+
+
+def _quoted(name: bytes) -> bytes:
+    """Quote a path as git does. GNU patch also needs that for a name with a space."""
+    escaped = b"".join(_ESCAPES.get(byte) or (bytes([byte]) if 32 <= byte < 127 else b"\\%03o" % byte) for byte in name)
+    return name if escaped == name and b" " not in name else b'"%b"' % escaped
+
+
+def _blob(data: bytes | None) -> bytes:
+    """Name contents as git does, which lets `git apply --3way` merge."""
+    if data is None:
+        return b"0" * 12
+    return hashlib.sha1(b"blob %d\0%b" % (len(data), data), usedforsecurity=False).hexdigest()[:12].encode()
+
+
+def _file_patch(change: Change, name: bytes) -> bytes:
+    old, new, is_new = _quoted(b"a/" + name), _quoted(b"b/" + name), change.before is None
+    lines = [
+        b"diff --git %b %b\n" % (old, new),
+        b"new file mode 100644\n" * is_new,
+        b"index %b..%b\n" % (_blob(change.before), _blob(change.after)),
+    ]
+    # Git ends lines at LF only, whatever the file's own convention.
+    before, after = (io.BytesIO(data or b"").readlines() for data in (change.before, change.after))
+    for line in difflib.diff_bytes(difflib.unified_diff, before, after, b"/dev/null" if is_new else old, new):
+        lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
+    return b"".join(lines)

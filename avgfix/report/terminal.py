@@ -1,0 +1,52 @@
+"""Colour, progress, and text that is safe to show."""
+
+from __future__ import annotations
+
+import os
+import time
+from typing import TextIO
+
+_CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "1;33", "cyan": "36"}
+
+
+def printable(text: str) -> str:
+    """Escape what could move the cursor, recolour the terminal, or start a new line of a CI log."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def plural(count: int, noun: str, ending: str = "s") -> str:
+    return f"{count} {noun}{'' if count == 1 else ending}"
+
+
+class Paint:
+    """Colours text for one stream, if that is a terminal and NO_COLOR is not set."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.enabled = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def __call__(self, text: str, colour: str) -> str:
+        return f"\x1b[{_CODES[colour]}m{text}\x1b[0m" if self.enabled else text
+
+
+class ProgressLine:
+    """One line on a terminal, which appears once the work has outlasted a second."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._shown = stream, ""
+        self._next = time.monotonic() + 1 if stream.isatty() else float("inf")
+
+    def __call__(self, activity: str, done: int, total: int) -> None:
+        if time.monotonic() >= self._next:
+            self._next = time.monotonic() + 0.1
+            self._show(f"avgfix: {activity} {done}/{total}")
+
+    def _show(self, text: str) -> None:
+        self._stream.write(f"\r{text.ljust(len(self._shown))}\r")
+        self._stream.flush()
+        self._shown = text
+
+    def close(self) -> None:
+        if self._shown:
+            self._show("")

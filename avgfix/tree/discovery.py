@@ -1,0 +1,146 @@
+"""Paths on the command line to Python files: the targets, and the context that they are read in."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from avgfix.errors import AvgfixError, FileError, os_cause
+from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_within, upwards
+
+SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".avgfix", ".cache", ".eggs", ".ipynb_checkpoints", ".nox", ".tox"}
+SKIPPED_FOLDERS |= {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
+
+
+@dataclass
+class Files:
+    roots: list[str]
+    targets: set[str] = field(default_factory=set)  # reported on, and rewritten
+    context: set[str] = field(default_factory=set)  # only read
+    excluded: set[str] = field(default_factory=set)
+    errors: list[FileError] = field(default_factory=list)
+    unfollowed_links: list[str] = field(default_factory=list)
+
+
+def absolute(path: str | os.PathLike[str]) -> str:
+    """Resolve links to folders, but not a link to a file: uv links installed files into its cache."""
+    folder, name = os.path.split(os.fspath(path))
+    return os.path.realpath(path) if os.path.isdir(path) else os.path.join(os.path.realpath(folder), name)
+
+
+def is_environment(names: Iterable[str]) -> bool:
+    """Tell, from the names in a folder, whether it is a virtual environment or a cache."""
+    return not {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}.isdisjoint(names)
+
+
+def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Files:
+    files = Files([absolute(path) for path in paths])
+    for root in files.roots:
+        if os.path.isdir(root):
+            files.targets.update(_walk(root, files))
+        elif not os.path.exists(root):
+            raise FileError(root, "no such file or folder")
+        elif _is_python_file(root):
+            files.targets.add(root)
+    # A link to another target is that file again. Rewriting both would cut the link.
+    files.targets -= {
+        path for path in files.targets if os.path.islink(path) and os.path.realpath(path) in files.targets
+    }
+    seen = files.targets | _context(files, layout)
+    files.excluded = {path for path in seen if _is_excluded(path, exclude, files.roots)} if exclude else set()
+    files.errors = [error for error in files.errors if not _is_excluded(error.path, exclude, files.roots)]
+    files.unfollowed_links = [link for link in files.unfollowed_links if not _is_excluded(link, exclude, files.roots)]
+    if not files.targets - files.excluded and not files.errors:
+        raise AvgfixError(f"no Python file found in {', '.join(paths)}{' that is not excluded' * bool(files.targets)}")
+    files.targets -= files.excluded
+    files.context = seen - files.targets
+    return files
+
+
+def _is_python_file(path: str) -> bool:
+    if not os.path.isfile(path) or path.endswith(".py"):
+        return os.path.isfile(path)
+    try:
+        with open(path, "rb") as file:
+            first_line = file.readline(200)
+    except OSError as error:
+        raise FileError(path, f"cannot read: {os_cause(error)}") from None
+    return first_line.startswith(b"#!") and b"python" in first_line
+
+
+def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
+    pending = [root]
+    while pending:
+        folder = pending.pop()
+        try:
+            with os.scandir(folder) as listing:
+                entries = list(listing)
+        except OSError as error:
+            files.errors.append(FileError(folder, f"cannot list: {os_cause(error)}"))
+            continue
+        if folder != root and is_environment(entry.name for entry in entries):
+            continue
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if recurse and entry.name not in SKIPPED_FOLDERS:
+                    pending.append(entry.path)
+            elif not entry.is_symlink():
+                if entry.name.endswith(".py") and entry.is_file():
+                    yield entry.path
+            elif os.path.isdir(entry.path):
+                destination = os.path.realpath(entry.path)
+                if entry.name not in SKIPPED_FOLDERS and not any(
+                    is_within(destination, known) for known in files.roots
+                ):
+                    files.unfollowed_links.append(entry.path)
+            elif entry.name.endswith(".py") and os.path.isfile(entry.path):
+                yield entry.path
+
+
+def _context(files: Files, layout: Layout) -> set[str]:
+    """Find the files that can pass names or values to the targets, so that findings do not depend on the target."""
+    regions = {layout.region(path) for path in files.targets}
+    wanted = {(region, layout.is_package(region)) for region in regions}
+    for root in {_root_of(region, layout) for region in regions}:
+        is_project = is_project_root(root) and os.path.basename(root) not in SITE_FOLDERS
+        if is_project or layout.is_package(os.path.join(root, "verl")):
+            names = ["verl", *SHARED_FOLDERS]
+            if is_project:
+                wanted.add((root, False))
+                names += [name for name in _list(root) if layout.is_package(os.path.join(root, name))]
+            wanted |= {(os.path.join(root, name), True) for name in names}
+    unreported = Files([])
+    return {
+        path
+        for folder, recurse in wanted
+        if not os.path.islink(folder) and not any(is_within(folder, root) for root in files.roots)
+        for path in _walk(folder, unreported, recurse=recurse)
+    }
+
+
+def _root_of(region: str, layout: Layout) -> str:
+    """Return the folder in which a region's neighbours stand."""
+    if verl := layout.verl_beside(region):
+        return os.path.dirname(verl)
+    return os.path.dirname(region) if layout.is_package(region) else region
+
+
+def _list(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _is_excluded(path: str, patterns: Sequence[str], roots: Sequence[str]) -> bool:
+    """Match absolute patterns against the path and its folders, and bare ones against names from the target down."""
+    top = next((root for root in roots if is_within(path, root)), os.path.dirname(path))
+    return any(
+        fnmatchcase(candidate, pattern)
+        if os.sep in pattern
+        else is_within(candidate, top) and fnmatchcase(os.path.basename(candidate), pattern)
+        for candidate in upwards(path)
+        for pattern in patterns
+    )

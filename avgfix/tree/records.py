@@ -1,0 +1,87 @@
+"""The RECORD files of installed distributions, edited line by line so that the other lines keep their bytes."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import os
+from itertools import islice
+
+from avgfix.tree.layout import SITE_FOLDERS, upwards
+from avgfix.tree.transaction import Write, read_if_present
+
+_MAX_NAMESPACE_DEPTH = 8
+
+
+class Record:
+    def __init__(self, path: str) -> None:
+        self.path, self._site = path, os.path.dirname(os.path.dirname(path))
+        self._stored = read_if_present(path) or b""
+        self._lines = [os.fsdecode(line) for line in self._stored.splitlines(keepends=True)]
+
+    def _index(self, file: str) -> int | None:
+        name = os.path.relpath(file, self._site)
+        starts = (f"{name},", '"{}",'.format(name.replace('"', '""')))
+        return next((index for index, line in enumerate(self._lines) if line.startswith(starts)), None)
+
+    def row(self, file: str) -> str | None:
+        index = self._index(file)
+        return None if index is None else self._lines[index].rstrip("\r\n")
+
+    def set_row(self, file: str, row: str | None) -> None:
+        index = self._index(file)
+        if index is not None:
+            ending = self._lines[index][len(self._lines[index].rstrip("\r\n")) :]
+            self._lines[index : index + 1] = [] if row is None else [row + ending]
+        elif row is not None:
+            position = len(self._lines) - (not self._lines[-1].endswith("\n"))
+            self._lines.insert(position, row + ("\r\n" if self._lines[0].endswith("\r\n") else "\n"))
+
+    def set_contents(self, file: str, data: bytes | None) -> None:
+        if data is None:
+            self.set_row(file, None)
+            return
+        checksum = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+        row = io.StringIO()
+        csv.writer(row).writerow([os.path.relpath(file, self._site), f"sha256={checksum}", len(data)])
+        self.set_row(file, row.getvalue().rstrip("\r\n"))
+
+    def writes(self) -> list[Write]:
+        data = os.fsencode("".join(self._lines))
+        return [Write(self.path, self._stored, data)] if data != self._stored else []
+
+
+class Records:
+    """Finds the RECORD that lists a file."""
+
+    def __init__(self) -> None:
+        self._by_site: dict[str, list[Record]] = {}
+
+    def site_of(self, home: str) -> str | None:
+        """Return the folder of installed distributions that holds a package."""
+        return next((folder for folder in islice(upwards(home), _MAX_NAMESPACE_DEPTH) if _installed_in(folder)), None)
+
+    def owner(self, home: str, file: str) -> Record | None:
+        """Return the RECORD that lists a file or, for a file that avgfix adds, the package around it."""
+        site = self.site_of(home)
+        if site and site not in self._by_site:
+            self._by_site[site] = [Record(path) for path in _installed_in(site)]
+        records = self._by_site[site] if site else []
+        listed = (file, os.path.join(home, "__init__.py"))
+        return next((record for name in listed for record in records if record.row(name)), None)
+
+    def writes(self) -> list[Write]:
+        return [write for records in self._by_site.values() for record in records for write in record.writes()]
+
+
+def _installed_in(folder: str) -> list[str]:
+    """List the RECORDs in a folder. That of a wheel which was only unpacked does not count."""
+    try:
+        infos = [os.path.join(folder, name) for name in sorted(os.listdir(folder)) if name.endswith(".dist-info")]
+    except OSError:
+        return []
+    is_site = os.path.basename(folder) in SITE_FOLDERS
+    infos = [info for info in infos if is_site or os.path.exists(os.path.join(info, "INSTALLER"))]
+    return [path for info in infos if os.path.isfile(path := os.path.join(info, "RECORD"))]

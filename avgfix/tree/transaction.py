@@ -1,0 +1,144 @@
+"""Writes several files so that each is always whole, and so that a failure leaves all of them as they were."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
+
+from avgfix.errors import FileError, os_cause
+
+_TEMPORARY = re.compile(r"\.avgfix-[0-9a-f]{8}\.(new|old)")
+
+
+class Write(NamedTuple):
+    path: str
+    before: bytes | None  # what the file must still hold; None if it must not exist
+    after: bytes | None  # None deletes it
+    link: str | None = None  # make it a symbolic link to this, which holds `after`
+
+
+def read_if_present(path: str) -> bytes | None:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise FileError(path, "it is not a regular file")
+        with open(path, "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise FileError(path, f"cannot read: {os_cause(error)}") from None
+
+
+@contextmanager
+def locked(folders: Iterable[str]) -> Iterator[None]:
+    """Wait for other runs of avgfix in these folders. The lock is on the folder itself, and ends with the process."""
+    import fcntl
+
+    with ExitStack() as stack:
+        for folder in sorted(set(folders)):
+            # Some network file systems cannot lock a folder. The check of each file's contents still guards them.
+            with suppress(OSError):
+                descriptor = os.open(folder, os.O_RDONLY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def sweep(folders: Iterable[str]) -> None:
+    """Remove the temporary files of a run that was killed."""
+    for folder in set(folders):
+        with suppress(OSError):
+            for name in filter(_TEMPORARY.fullmatch, os.listdir(folder)):
+                os.unlink(os.path.join(folder, name))
+
+
+def commit(writes: Sequence[Write]) -> None:
+    """Make the writes in order. On any failure, Ctrl-C included, undo those that were made."""
+    started: list[Write] = []
+    new_folders: list[str] = []
+    try:
+        for write in writes:
+            if not os.path.isdir(folder := os.path.dirname(write.path)):
+                new_folders.append(folder)
+                os.mkdir(folder)
+            started.append(write._replace(link=os.readlink(write.path) if os.path.islink(write.path) else None))
+            # A second name for the old file lets a rollback work on a full disk.
+            with suppress(FileNotFoundError):
+                os.unlink(_temporary(write.path, "old"))
+            with suppress(OSError, NotImplementedError):
+                os.link(write.path, _temporary(write.path, "old"), follow_symlinks=False)
+            _put(write)
+    except BaseException as error:
+        stuck = [write.path for write in reversed(started) if not _roll_back(write)]
+        if isinstance(error, OSError):
+            outcome = (
+                f"Run `avgfix revert`, as {', '.join(stuck)} could not be put back" if stuck else "Nothing was changed"
+            )
+            raise FileError(write.path, f"cannot write: {os_cause(error)}. {outcome}") from None
+        raise
+    finally:
+        for leftover in (_temporary(write.path, kind) for write in started for kind in ("new", "old")):
+            with suppress(OSError):
+                os.unlink(leftover)
+        for folder in new_folders:
+            with suppress(OSError):
+                os.rmdir(folder)  # succeeds only after a rollback, when it is empty
+
+
+def _temporary(path: str, kind: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".avgfix-{zlib.crc32(os.fsencode(name)):08x}.{kind}")
+
+
+def _put(write: Write) -> None:
+    """Replace the directory entry. Writing through it could change a cache that other environments link to."""
+    if write.after is None:
+        _require_unchanged(write)
+        os.unlink(write.path)
+        return
+    staged = _temporary(write.path, "new")
+    with suppress(FileNotFoundError):
+        os.unlink(staged)
+    if write.link:
+        os.symlink(write.link, staged)
+    else:
+        with open(staged, "xb") as file:
+            _copy_permissions(write.path, file.fileno())
+            file.write(write.after)
+            file.flush()
+            os.fsync(file.fileno())
+    _require_unchanged(write)
+    os.replace(staged, write.path)
+
+
+def _require_unchanged(write: Write) -> None:
+    if read_if_present(write.path) != write.before:
+        raise FileError(write.path, "it changed while avgfix was at work. Nothing was written; run avgfix again")
+
+
+def _copy_permissions(path: str, descriptor: int) -> None:
+    """Give a file the mode and owner of the one it replaces. A new one is as readable as its folder."""
+    exists = os.path.exists(path)
+    status = os.stat(path if exists else os.path.dirname(path))
+    with suppress(OSError):  # only root can give a file away
+        os.fchown(descriptor, status.st_uid, status.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(status.st_mode) & (0o7777 if exists else 0o664))
+
+
+def _roll_back(write: Write) -> bool:
+    """Undo a write, whose `link` here is what the entry was before. Return whether that worked."""
+    try:
+        if read_if_present(write.path) != write.after:
+            return True  # it was never made, or someone else has written since
+        if os.path.lexists(backup := _temporary(write.path, "old")):
+            os.replace(backup, write.path)
+        else:
+            _put(Write(write.path, write.after, write.before, write.link))
+    except (OSError, FileError):
+        return False
+    return True

@@ -1,0 +1,99 @@
+"""The undo record, `.avgfix/undo.json`. Users store it: later releases must go on reading every version."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from avgfix.errors import FileError
+from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment
+from avgfix.tree.layout import Layout
+from avgfix.tree.transaction import Write, read_if_present
+
+FOLDER = ".avgfix"
+VERSION = 1
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@dataclass
+class Entry:
+    original: bytes | None  # None if avgfix made the file
+    link: str | None  # where the file pointed, if it was a symbolic link
+    row: str | None  # its line in an installed package's RECORD
+    patched: list[str] = field(default_factory=list)  # digests of all that avgfix has written there since
+
+    def is_patched(self, data: bytes | None) -> bool:
+        return data is not None and digest(data) in self.patched
+
+    def knows(self, data: bytes | None) -> bool:
+        return data == self.original or self.is_patched(data)
+
+
+class UndoRecord:
+    def __init__(self, home: str) -> None:
+        self.home, self.folder = home, os.path.join(home, FOLDER)
+        self.path = os.path.join(self.folder, "undo.json")
+        if os.path.islink(self.folder) or os.path.isfile(self.folder):
+            raise FileError(self.folder, "avgfix needs a real folder here for its undo record. Move this away")
+        self._stored = read_if_present(self.path)
+        self.entries = self._parse(self._stored) if self._stored is not None else {}
+
+    def _parse(self, data: bytes) -> dict[str, Entry]:
+        try:
+            document = json.loads(data)
+            if document["version"] > VERSION:
+                raise FileError(self.path, "this undo record was written by a newer avgfix. Upgrade avgfix")
+            return {
+                absolute(os.path.normpath(os.path.join(self.home, name))): Entry(
+                    None if item["original"] is None else base64.b64decode(item["original"], validate=True),
+                    item["link"],
+                    item["row"],
+                    list(item["patched"]),
+                )
+                for name, item in document["files"].items()
+            }
+        except (ValueError, KeyError, TypeError, AttributeError):
+            cause = "this undo record is damaged. Delete it to go on; the files will stay as they are"
+            raise FileError(self.path, cause) from None
+
+    def contents(self) -> dict[str, bytes | None]:
+        """Return what the folder's files should hold, in the order in which to write them."""
+        ignore = os.path.join(self.folder, ".gitignore")
+        if not self.entries:
+            return {self.path: None, ignore: None}
+        files = {
+            os.path.relpath(path, self.home): {
+                "original": None if entry.original is None else base64.b64encode(entry.original).decode(),
+                "link": entry.link,
+                "row": entry.row,
+                "patched": entry.patched,
+            }
+            for path, entry in sorted(self.entries.items())
+        }
+        return {ignore: b"*\n", self.path: json.dumps({"version": VERSION, "files": files}, indent=1).encode() + b"\n"}
+
+    def writes(self) -> list[Write]:
+        wanted = [Write(path, read_if_present(path), data) for path, data in self.contents().items()]
+        return [write for write in wanted if write.before != write.after]
+
+
+def find_homes(roots: Iterable[str]) -> set[str]:
+    """Find the folders whose undo records can name a file below one of the roots."""
+    candidates = set()
+    for root in roots:
+        start = root if os.path.isdir(root) else os.path.dirname(root)
+        layout = Layout()
+        candidates |= {start, layout.verl_beside(start) or start}
+        candidates.update(layout.packages_around(start))
+        for folder, subfolders, files in os.walk(root):
+            candidates.add(folder)
+            skip_all = folder != root and is_environment([*subfolders, *files])
+            subfolders[:] = [] if skip_all else [name for name in subfolders if name not in SKIPPED_FOLDERS]
+    return {folder for folder in candidates if os.path.lexists(os.path.join(folder, FOLDER))}

@@ -1,0 +1,1 @@
+"""Run-time evidence: `doctor`, `audit` and a simulated backend without AVG."""

@@ -1,0 +1,148 @@
+"""`avgfix doctor`: picks the device and the backend, and starts ranks or joins torchrun's."""
+
+from __future__ import annotations
+
+import os
+import platform
+import signal
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from avgfix import __version__
+from avgfix.errors import AvgfixError
+from avgfix.verify.diagnosis import Diagnosis, cases
+from avgfix.verify.supervisor import Supervisor
+from avgfix.verify.worker import open_store
+
+_INSTALL = (
+    "doctor needs torch, in the environment that runs avgfix. Install your hardware's build as "
+    "https://pytorch.org/get-started/locally/ says, or for the default build run `pip install torch`"
+)
+
+
+def diagnose(
+    report: Callable[[Diagnosis], None],
+    nproc: int | None,
+    device: str | None,
+    backend: str | None,
+    simulate: str | None,
+    timeout: float,
+) -> Diagnosis:
+    """Run every case. `report` is called on one rank, before any rank returns: torchrun kills all when one fails."""
+    torch = _import_torch()
+    mode = _mode()
+    device = "cpu" if simulate else device or _default_device(torch)
+    backend = f"avgfix_{simulate}" if simulate else backend or _default_backend(torch, device)
+    launched = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
+    if nproc and "TORCHELASTIC_RUN_ID" in os.environ:
+        raise AvgfixError("torchrun has started the ranks already, so leave out --nproc")
+    joins = launched and not nproc
+    ranks = int(os.environ["WORLD_SIZE"]) if joins else nproc or _default_ranks(torch, device)
+    if ranks < 2:
+        raise AvgfixError("an average over one rank proves nothing. Use two ranks or more, or try --device cpu")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are stopped too
+    with tempfile.TemporaryDirectory(prefix="avgfix-doctor-") as scratch:
+        file = None if joins else os.path.join(scratch, "store")
+        store = _join(torch) if joins else open_store(file)
+        name = f"avgfix/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
+        job = {"name": name, "file": file, "device": device, "backend": backend, "simulate": simulate}
+        environments = [{}] if joins else [_local_rank(rank, ranks) for rank in range(ranks)]
+        outcomes = Supervisor(store, ranks, environments, job, scratch, timeout).run(cases(ranks))
+        diagnosis = Diagnosis(device, backend, ranks, mode, _versions(torch, device), outcomes)
+        rank = int(os.environ["RANK"]) if joins else 0
+        if rank == 0:
+            report(diagnosis)
+            sys.stdout.flush()
+        if joins:
+            _leave(store, name, rank, ranks)
+    return diagnosis
+
+
+def _import_torch() -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            import torch
+            import torch.distributed
+    except (ImportError, OSError) as error:
+        raise AvgfixError(f"{_INSTALL} ({error})") from None
+    if not torch.distributed.is_available():
+        raise AvgfixError(f"torch {torch.__version__} was built without torch.distributed")
+    return torch
+
+
+def _mode() -> str:
+    from avgfix import plugin
+
+    try:
+        return plugin._mode()
+    except ValueError as error:
+        raise AvgfixError(str(error)) from None
+
+
+def _default_device(torch: Any) -> str:
+    accelerator = torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
+    for name in ("xpu", "cuda", accelerator.type if accelerator else ""):
+        has_backend = name in ("xpu", "cuda") or _backends(torch).get(name, "gloo") != "gloo"
+        if name and has_backend and hasattr(torch, name) and getattr(torch, name).is_available():
+            return str(name)
+    return "cpu"
+
+
+def _backends(torch: Any) -> dict[str, str]:
+    return dict(torch.distributed.Backend.default_device_backend_map)
+
+
+def _default_backend(torch: Any, device: str) -> str:
+    if device not in _backends(torch):
+        known = ", ".join(_backends(torch))
+        raise AvgfixError(f"torch knows no backend for the device {device!r}. Use --backend, or one of: {known}")
+    return _backends(torch)[device]
+
+
+def _default_ranks(torch: Any, device: str) -> int:
+    if device == "cpu":
+        return 2
+    count = int(getattr(torch, device).device_count()) if hasattr(torch, device) else 0
+    if not count:
+        raise AvgfixError(f"torch {torch.__version__} finds no {device} device")
+    return 4 if count >= 4 else count
+
+
+def _local_rank(rank: int, ranks: int) -> dict[str, str]:
+    defaults = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
+    sizes = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
+    return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
+        name: str(value) for name, value in sizes.items()
+    }
+
+
+def _join(torch: Any) -> Any:
+    """Return the launcher's store, without the prefix that some releases of torch add and the workers would lack."""
+    try:
+        store = next(torch.distributed.rendezvous("env://"))[0]
+    except (RuntimeError, ValueError) as error:
+        raise AvgfixError(f"cannot reach the other ranks: {error}") from None
+    return getattr(store, "underlying_store", store)
+
+
+def _leave(store: Any, name: str, rank: int, ranks: int) -> None:
+    if rank == 0:
+        store.set(f"{name}/reported", "")
+        store.wait([f"{name}/left/{other}" for other in range(1, ranks)])
+    else:
+        store.wait([f"{name}/reported"])
+        store.set(f"{name}/left/{rank}", "")
+
+
+def _versions(torch: Any, device: str) -> dict[str, str]:
+    versions = {"avgfix": __version__, "torch": str(torch.__version__), "python": platform.python_version()}
+    versions["system"] = f"{platform.system()} {platform.machine()}"
+    if runtime := getattr(torch.version, device, None):
+        versions[device] = str(runtime)
+    if get_name := getattr(getattr(torch, device, None), "get_device_name", None):
+        versions["hardware"] = get_name(0)
+    return versions

@@ -1,0 +1,1 @@
+"""Offers avgfix's codemods to LibCST's runner from a checkout; see .libcst.codemod.yaml."""
