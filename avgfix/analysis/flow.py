@@ -127,6 +127,7 @@ class Flow:
 
     def _in_dict(self, module: Module, parent: ast.Dict, node: ast.expr, cargo: Cargo) -> None:
         if node in parent.keys:
+            self.inspected(cargo)  # a look-up compares keys
             self.carry(module, parent, cargo.packed(Slot.KEY))
         else:
             key = parent.keys[parent.values.index(node)]
@@ -194,8 +195,6 @@ class Flow:
         if call and name in ("get", "pop", "setdefault", "popleft"):
             by_key = cargo.outer is Slot.VALUE and call.args
             self.carry(module, call, cargo.at(constant_key(call.args[0]) if by_key else None))
-            if is_key:
-                self.inspected(cargo)
         elif call and name in ("keys", "values"):
             self.carry(module, call, inner.packed(Slot.ITEM) if is_key == (name == "keys") else None)
         elif call and name == "items":

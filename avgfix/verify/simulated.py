@@ -86,7 +86,7 @@ def _divide_again(work: Any, outputs: Any, size: int) -> Any:
     # A new Work, because each wait on gloo's reduce-scatter writes the output again.
     done: Any = torch.futures.Future()
     done.set_result(outputs)
-    return torch._C._distributed_c10d._create_work_from_future(done)
+    return torch._C._distributed_c10d._create_work_from_future(done)  # type: ignore[attr-defined]
 
 
 def _forward(name: str) -> Callable[..., Any]:
@@ -97,7 +97,8 @@ def _forward(name: str) -> Callable[..., Any]:
         work = getattr(self.inner, name)(*args, **kwargs)
         return _divide_again(work, args[0], self.size()) if averaging else work
 
-    return torch._disable_dynamo(collective)  # torch.compile must treat it as it does a backend in C++
+    # torch.compile must treat it as it does a backend in C++. The public decorator would import the compiler at once.
+    return torch._disable_dynamo(collective)  # type: ignore[attr-defined]
 
 
 for _name in (*_REDUCING, *_OTHERS):

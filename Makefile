@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+DEMO := .cache/demo
+DEMO_BIN := $(abspath .venv-demo/bin)
+
+.PHONY: demo test quick lint speed evidence
+
+demo: .venv-demo/.ready
+	rm -rf $(DEMO)
+	$(DEMO_BIN)/python -m tests.support.wheels verl==0.9.1 $(DEMO)
+	git init --quiet $(DEMO)
+	cd $(DEMO) && git add --all
+	cd $(DEMO) && $(DEMO_BIN)/avgfix check verl; test $$? -eq 1
+	cd $(DEMO) && $(DEMO_BIN)/avgfix apply verl
+	cd $(DEMO) && git --no-pager diff
+	cd $(DEMO) && $(DEMO_BIN)/avgfix check verl
+
+test: $(VENV)/.test lint
+	$(BIN)/mypy
+	$(BIN)/pytest -n 2 --dist loadfile
+
+# The edit loop: no torch, no wheels, no installs.
+quick: lint
+	$(BIN)/pytest -q -n 2 -m "not slow"
+
+lint: $(VENV)/.quick
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+speed: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.overhead
+
+evidence: $(VENV)/.benchmarks
+	$(BIN)/python -m benchmarks.evidence
+
+.venv-demo/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	$(DEMO_BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+$(VENV)/.quick: pyproject.toml requirements/quick.txt
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) --editable . -r requirements/quick.txt
+	touch $@
+
+$(VENV)/.test: $(VENV)/.quick requirements/torch.txt requirements/test.txt
+	$(PIP) -r requirements/torch.txt
+	$(PIP) -r requirements/test.txt
+	touch $@
+
+$(VENV)/.benchmarks: $(VENV)/.test requirements/benchmarks.txt
+	$(PIP) -r requirements/benchmarks.txt
+	touch $@

@@ -1,0 +1,5 @@
+from verl.utils import wrap as prepare
+
+
+def build(m):
+    prepare(m)  # expect: FSDP001

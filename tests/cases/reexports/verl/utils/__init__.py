@@ -1,0 +1,2 @@
+from .comm import MEAN as DEFAULT_OP
+from .sharding import *

@@ -1,0 +1,2 @@
+from .cycle_b import *
+from .cycle_b import loop

@@ -1,0 +1,4 @@
+from torch.distributed.fsdp import fully_shard
+
+__all__ = ["other"]
+other = 1

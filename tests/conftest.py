@@ -1,0 +1,52 @@
+import textwrap
+
+import pytest
+
+from tests.support.trees import SITE, avgfix, found, marked, report, sources, write
+
+
+@pytest.fixture(autouse=True)
+def _work_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def verl(tmp_path):
+    """A small package with two sites, in the working folder."""
+    files = {"verl/__init__.py": "", "verl/a.py": SITE, "verl/sub/__init__.py": "", "verl/sub/b.py": SITE}
+    return write(tmp_path, files) / "verl"
+
+
+@pytest.fixture
+def check_marked(tmp_path):
+    """Hold a tree to its `# expect:` marks, file by file too, and see that `apply` fixes all that it claims to."""
+
+    def check(files):
+        write(tmp_path, files if isinstance(files, dict) else {"verl/__init__.py": "", "verl/m.py": files})
+        expected, before = marked(tmp_path), report(tmp_path)["findings"]
+        assert found(tmp_path) == expected
+        for name in sources(tmp_path):
+            if name.endswith(".py"):
+                assert found(tmp_path, name) == [site for site in expected if site[0] == name]
+        unfixable = sorted((item["path"], item["code"]) for item in before if not item["fixable"])
+        avgfix("apply", ".", "--strict", expect=int(bool(unfixable)))
+        assert sorted((path, code) for path, _, code in found(tmp_path)) == unfixable
+        patched = sources(tmp_path)
+        avgfix("apply", ".", expect=None)
+        assert sources(tmp_path) == patched
+
+    return check
+
+
+@pytest.fixture
+def check_rewritten(tmp_path):
+    """Apply to the `-` side of a diff, and expect its `+` side."""
+
+    def check(diff, *flags, name="verl/m.py", expect=0):
+        lines = textwrap.dedent(diff).strip("\n").split("\n")
+        before, after = ("".join(f"{line[1:]}\n" for line in lines if line[:1] != drop) for drop in "+-")
+        write(tmp_path, {"verl/__init__.py": "", name: before.encode()})
+        avgfix("apply", ".", *flags, expect=expect)
+        assert (tmp_path / name).read_text() == after
+
+    return check

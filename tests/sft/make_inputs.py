@@ -1,0 +1,39 @@
+"""Writes a random 2-layer Qwen2, a byte-level tokenizer, and sums to learn. Arguments: a folder and a seed."""
+
+import random
+import sys
+from pathlib import Path
+
+import pandas
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast, Qwen2Config, Qwen2ForCausalLM
+
+TEMPLATE = (
+    "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+folder, seed = Path(sys.argv[1]), int(sys.argv[2])
+words = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+core = Tokenizer(models.BPE({word: index for index, word in enumerate(words)}, []))
+core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+core.add_special_tokens(words[-3:])
+tokenizer = PreTrainedTokenizerFast(
+    tokenizer_object=core, pad_token="<|endoftext|>", eos_token="<|im_end|>", chat_template=TEMPLATE
+)
+tokenizer.save_pretrained(folder / "model")
+
+torch.manual_seed(seed)
+sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+config = Qwen2Config(vocab_size=len(words), num_hidden_layers=2, tie_word_embeddings=False, **sizes)
+Qwen2ForCausalLM(config).save_pretrained(folder / "model")
+
+chance = random.Random(seed)
+for name, count in (("train", 240), ("val", 12)):
+    pairs = [(chance.randrange(50), chance.randrange(50)) for _ in range(count)]
+    chats = [
+        [{"role": "user", "content": f"{a} + {b}?"}, {"role": "assistant", "content": f"The sum is {a + b}."}]
+        for a, b in pairs
+    ]
+    pandas.DataFrame({"messages": chats}).to_parquet(folder / f"{name}.parquet")

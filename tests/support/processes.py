@@ -1,0 +1,59 @@
+"""Child processes, always under a time limit, and never left running."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+from tests.support import ROOT
+
+AVGFIX = [sys.executable, "-m", "avgfix"]
+
+
+def environment(**extra):
+    base = {**os.environ, "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "OMP_NUM_THREADS": "1"}
+    for name in ("PYTHONDONTWRITEBYTECODE", "AVGFIX_MODE", "NO_COLOR"):
+        base.pop(name, None)
+    paths = [*map(str, extra.pop("paths", [])), str(ROOT)]
+    return {**base, "PYTHONPATH": os.pathsep.join(paths), **extra}
+
+
+def run(command, *, expect=0, timeout=240, env=None, text=True, **options):
+    """Run a command to its end. `expect=None` accepts any exit status."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    command = list(map(str, command))
+    with subprocess.Popen(
+        command, env=env or environment(), text=text, start_new_session=True, **pipes, **options
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        finally:
+            if process.poll() is None:
+                process.terminate()  # torchrun's ranks have sessions of their own, so let it stop them
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(40)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+    assert expect in (None, process.returncode), f"exit {process.returncode}\n{stdout[-3000:]}\n{stderr[-6000:]}"
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def torchrun(ranks):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+
+
+def git(folder, *arguments, **options):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "core.autocrlf=false"]
+    return run(["git", *identity, *arguments], cwd=folder, **options)
+
+
+def commit_all(folder):
+    git(folder, "init", "--quiet")
+    git(folder, "add", "--all")
+    git(folder, "commit", "--quiet", "--message=state")

@@ -1,0 +1,122 @@
+"""Real faults in the middle of a write."""
+
+import itertools
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from avgfix import api
+from avgfix.tree.transaction import locked
+from tests.support import ROOT
+from tests.support.processes import AVGFIX, environment, run
+from tests.support.trees import SITE, avgfix, snapshot, write
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def site(tmp_path):
+    """A small installed package, with what it holds before and after `apply`."""
+    files = {"verl/__init__.py": "", "verl/a.py": SITE, "verl-1.dist-info/RECORD": "verl/__init__.py,,\nverl/a.py,,\n"}
+    root = write(tmp_path / "site-packages", files)
+    before = snapshot(root)
+    avgfix("apply", root)
+    after = snapshot(root)
+    avgfix("revert", root)
+    return root, before, after
+
+
+def interruptions(root, command, number):
+    """Interrupt a command at each step in turn, and yield what it left."""
+    start = snapshot(root)
+    for step in itertools.count(1):
+        shutil.rmtree(root)
+        write(root, start)
+        script = ROOT / "tests/support/interrupted.py"
+        result = run([sys.executable, script, int(number), step, command, root], expect=None)
+        assert "Traceback" not in result.stderr
+        if result.returncode == 0:
+            assert step > 10
+            return
+        yield snapshot(root)
+
+
+@pytest.mark.parametrize("command", ["apply", "revert"])
+def test_after_a_kill_each_file_is_whole_and_either_command_finishes(command, site):
+    root, before, after = site
+    if command == "revert":
+        avgfix("apply", root)
+    for left in interruptions(root, command, signal.SIGKILL):
+        assert all(left[name] in (before[name], after[name]) for name in before)
+        assert "verl/_avgfix.py" in left or left["verl/a.py"] == before["verl/a.py"]
+        for finish, expected in (("revert", before), ("apply", after)):
+            shutil.rmtree(root)
+            write(root, left)
+            avgfix(finish, root)
+            assert snapshot(root) == expected
+
+
+def test_ctrl_c_leaves_all_or_nothing(site):
+    root, before, after = site
+    states = list(interruptions(root, "apply", signal.SIGINT))
+    assert before in states and all(state in (before, after) for state in states)
+
+
+def test_a_write_that_fails_is_rolled_back(verl):
+    before = snapshot(write(verl, {"z.py": SITE + "# " * 30_000}))
+    inodes = [path.stat().st_ino for path in sorted(verl.rglob("*"))]
+    for limit in (100, 5000, 70_000):
+
+        def restrict(limit=limit):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+
+        error = run([*AVGFIX, "apply", "verl"], expect=2, preexec_fn=restrict).stderr
+        assert "cannot write: File too large. Nothing was changed" in error
+        assert snapshot(verl) == before and [path.stat().st_ino for path in sorted(verl.rglob("*"))] == inodes
+
+
+def unprivileged():
+    """Return a prefix under which file modes bind, even for root."""
+    return ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] if os.geteuid() == 0 else []
+
+
+@pytest.mark.parametrize(("folder", "named"), [(".", "verl/.avgfix"), ("sub", "verl/sub/b.py")])
+def test_a_read_only_folder(folder, named, verl):
+    before = snapshot(verl)
+    (verl / folder).chmod(0o555)
+    error = run([*unprivileged(), *AVGFIX, "apply", "verl"], expect=2).stderr
+    assert named in error and "Permission denied" in error
+    assert snapshot(verl) == before and not (verl / ".avgfix").exists()
+
+
+@pytest.mark.parametrize("name", ["a.py", "sub"])
+def test_what_cannot_be_read_is_not_clean(name, verl):
+    avgfix("apply", verl)
+    (verl / name).chmod(0)
+    assert f"verl/{name}: cannot" in run([*unprivileged(), *AVGFIX, "check", "verl"], expect=2).stderr
+
+
+def test_an_edit_between_plan_and_write_is_not_lost(verl):
+    plan = api.plan(verl)
+    edited = snapshot(write(verl, {"sub/b.py": SITE + "# mine\n"}))
+    with pytest.raises(api.AvgfixError, match=r"verl/sub/b\.py: it changed"):
+        api.apply(plan)
+    assert snapshot(verl) == edited
+
+
+def test_two_runs_at_once(site):
+    root, before, after = site
+    with locked([str(root / "verl")]):
+        runs = [subprocess.Popen([*AVGFIX, "apply", root], env=environment()) for _ in range(2)]
+        with pytest.raises(subprocess.TimeoutExpired):
+            runs[0].wait(4)
+        assert snapshot(root) == before
+    assert [process.wait(60) for process in runs] == [0, 0]
+    assert snapshot(root) == after
+    avgfix("revert", root)
+    assert snapshot(root) == before

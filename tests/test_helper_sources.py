@@ -1,0 +1,159 @@
+"""Where the helpers come from: the copy and its package, `--helper`, and the copy's stamp."""
+
+import ast
+import re
+import sys
+
+import pytest
+
+from avgfix.analysis.stamp import current_revision, fingerprint, plugin_source, read_stamp
+from tests.support.processes import run
+from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write
+
+# A change to the plugin's code needs a new revision: add a line here, and put both values in its stamp.
+RELEASED = {1: "42fc0941646308ef"}
+
+SELF = "from verl.m import mean\n"
+LAYOUTS = {
+    "plain": ({"verl/__init__.py": ""}, "verl/m.py", "verl", "verl"),
+    "folder without init": ({"verl/__init__.py": ""}, "verl/a/b/m.py", "verl", "verl"),
+    "vendored": ({"x/y/verl/__init__.py": SELF}, "x/y/verl/m.py", "x/y/verl", "verl"),
+    "vendored in a package": (
+        {"app/__init__.py": "", "app/lib/__init__.py": "", "app/lib/verl/__init__.py": SELF},
+        "app/lib/verl/m.py",
+        "app/lib/verl",
+        "verl",
+    ),
+    "under a namespace": ({"ns/core/__init__.py": "import ns.core.m\n"}, "ns/core/m.py", "ns/core", "ns.core"),
+    "relative": ({"lib/__init__.py": "from .sub import m\n", "lib/sub/__init__.py": ""}, "lib/sub/m.py", "lib", "."),
+    "named like a library": (
+        {"verl/__init__.py": "", "verl/vllm/__init__.py": "from vllm.engine import x\nfrom vllm import y\n"},
+        "verl/vllm/m.py",
+        "verl",
+        "verl",
+    ),
+    "stray init": ({"r/__init__.py": "", "r/setup.py": "", "r/lib/__init__.py": ""}, "r/lib/m.py", "r/lib", "lib"),
+    "recipe": ({"verl/__init__.py": "", "recipe/x/__init__.py": ""}, "recipe/x/m.py", "verl", "verl"),
+    "tests": ({"verl/__init__.py": "", "tests/__init__.py": ""}, "tests/m.py", "verl", "verl"),
+    "another package": ({"verl/__init__.py": "", "mine/__init__.py": ""}, "mine/m.py", "mine", "mine"),
+}
+
+
+@pytest.mark.parametrize(("files", "site", "home", "spelled"), LAYOUTS.values(), ids=LAYOUTS)
+def test_the_copy_goes_to_the_top_level_package(files, site, home, spelled, tmp_path):
+    results = []
+    for index, target in enumerate([".", site.rpartition("/")[0], site]):
+        root = write(tmp_path / f"repo-{index}", {**files, site: SITE})
+        avgfix("apply", target, cwd=root)
+        results.append(sources(root))
+    assert results[0] == results[1] == results[2]
+    assert results[0].keys() == {*files, site, f"{home}/_avgfix.py"}
+    assert f"from {spelled}._avgfix import all_reduce_avg\n".encode() in results[0][site]
+
+
+@pytest.mark.parametrize("files", [{}, {"tools/__init__.py": 'raise ImportError("these are scripts")\n'}])
+def test_a_loose_script_imports_the_installed_plugin(files, tmp_path):
+    write(tmp_path, {"tools/run.py": SITE, **files})
+    assert "tools/run.py is in no package, so it imports avgfix.plugin" in avgfix("apply", ".").stderr
+    assert "from avgfix.plugin import all_reduce_avg" in (tmp_path / "tools/run.py").read_text()
+    assert not list(tmp_path.rglob("_avgfix.py"))
+
+
+@pytest.mark.parametrize("helper", ["avgfix.plugin", "vendor.not_installed"])
+def test_a_helper_is_imported_and_nothing_is_copied(helper, verl):
+    avgfix("apply", verl, "--helper", helper)
+    assert f"from {helper} import all_reduce_avg" in (verl / "a.py").read_text()
+    assert not (verl / "_avgfix.py").exists()
+
+
+@pytest.mark.parametrize("helper", ["", "a/b.py", "a..b", ".a", "a.class", "os; import x", "1a"])
+def test_a_helper_must_be_a_dotted_name(helper, verl):
+    assert "dotted name" in avgfix("apply", verl, "--helper", helper, expect=2).stderr
+
+
+def test_the_helper_module_is_no_site_and_must_have_the_names(verl):
+    vendor = write(verl.parent, {"vendor/__init__.py": "", "vendor/comm.py": SITE})
+    before = snapshot(vendor)
+    error = avgfix("apply", ".", "--helper=vendor.comm", expect=2).stderr
+    assert "vendor/comm.py" in error and "`all_reduce_avg`" in error and snapshot(vendor) == before
+    write(vendor, {"vendor/comm.py": SITE.replace("mean", "all_reduce_avg")})
+    avgfix("apply", ".", "--helper=vendor.comm")
+    assert found(vendor, ".", "--helper=vendor.comm") == []
+    assert found(vendor) == [("vendor/comm.py", 5, "AVG001")]
+
+
+def test_the_stamp_is_true():
+    source = plugin_source()
+    assert fingerprint(ast.parse(source)) == read_stamp(source).fingerprint == RELEASED[current_revision()]
+    assert current_revision() == max(RELEASED)
+
+
+def stamped(revision, extra=""):
+    code = plugin_source().decode() + extra
+    return re.sub(r"revision \d+, code \w+", f"revision {revision}, code {fingerprint(ast.parse(code))}", code, count=1)
+
+
+def levels(root):
+    return [(item["code"], item["level"], item["fixable"]) for item in report(root)["findings"]]
+
+
+def test_a_missing_copy_is_restored(verl):
+    avgfix("apply", verl)
+    (verl / "_avgfix.py").unlink()
+    assert levels(verl) == [("FIX001", "error", True)] * 2
+    avgfix("apply", verl / "sub/b.py")
+    assert (verl / "_avgfix.py").read_bytes() == plugin_source()
+
+
+def test_after_a_rebase_new_sites_are_fixed_and_an_old_copy_is_refreshed(verl):
+    avgfix("apply", verl)
+    write(verl, {"_avgfix.py": "# Licence\n" + stamped(0, "\nOLD = 1\n")})
+    assert levels(verl) == [("FIX001", "warning", True)]
+    avgfix("check", verl)
+    avgfix("check", verl, "--strict", expect=1)
+    write(verl, {"new.py": SITE})
+    avgfix("apply", verl / "new.py")
+    assert (verl / "_avgfix.py").read_bytes() == b"# Licence\n" + plugin_source()
+    assert found(verl) == []
+
+
+@pytest.mark.parametrize(
+    ("copy", "expected"),
+    [
+        (stamped(999, "\nNEW = 1\n"), []),
+        (stamped(1) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
+        (stamped(0) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
+    ],
+    ids=["newer", "edited", "old and edited"],
+)
+def test_a_newer_or_edited_copy_is_never_overwritten(copy, expected, verl):
+    write(verl, {"_avgfix.py": copy})
+    avgfix("apply", verl)
+    assert (verl / "_avgfix.py").read_text() == copy
+    assert levels(verl) == expected
+
+
+@pytest.mark.parametrize("copy", ["mine = 1\n", stamped(1).replace("def all_reduce_avg", "def renamed")])
+def test_a_file_in_the_way_of_the_copy_is_an_error(copy, verl):
+    before = snapshot(write(verl, {"_avgfix.py": copy}))
+    assert "verl/_avgfix.py" in avgfix("apply", verl, expect=2).stderr
+    assert snapshot(verl) == before
+
+
+def test_a_header_and_a_new_layout_are_not_edits(verl):
+    avgfix("apply", verl, "--header", "Copyright 2026 Example\n\n# Licensed")
+    copy = verl / "_avgfix.py"
+    assert copy.read_bytes() == b"# Copyright 2026 Example\n#\n# Licensed\n" + plugin_source()
+    ruff = [sys.executable, "-m", "ruff", "--isolated"]
+    run([*ruff, "check", "--no-cache", "--select=I", "--fix", "--config=lint.isort.force-single-line=true", copy])
+    run([*ruff, "format", "--no-cache", "--line-length=60", "--config=format.quote-style='single'", copy])
+    copy.write_bytes(b"\xef\xbb\xbf" + copy.read_bytes().replace(b"\n", b"\r\n"))
+    assert b"'auto'" in copy.read_bytes()
+    assert found(verl) == []
+
+
+def test_the_plugin_suits_verls_own_checks():
+    assert not re.search(rb"""\.cuda|["']cuda["']|["']nccl["']""", plugin_source())
+    imports = [node for node in ast.walk(ast.parse(plugin_source())) if isinstance(node, ast.Import | ast.ImportFrom)]
+    tops = {(getattr(node, "module", None) or node.names[0].name).partition(".")[0] for node in imports}
+    assert tops - sys.stdlib_module_names == {"torch"}

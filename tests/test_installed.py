@@ -1,0 +1,120 @@
+"""Real verl, installed by real pip and uv."""
+
+import base64
+import csv
+import hashlib
+import py_compile
+import sys
+
+import pytest
+
+from tests.support.processes import git, run
+from tests.support.trees import SITE, avgfix, snapshot, write
+from tests.support.wheels import wheel
+
+pytestmark = pytest.mark.slow
+
+
+class Environment:
+    def __init__(self, folder, installer, cache):
+        run([sys.executable, "-m", "venv", "--without-pip", folder])
+        self.python, self.installer, self.cache = folder / "bin/python", installer, cache
+        self.site = next(folder.glob("lib/*/site-packages"))
+
+    def manage(self, command, *arguments):
+        if self.installer == "pip":
+            flags = ["--no-deps", "--no-compile", "--ignore-requires-python"] if command == "install" else ["--yes"]
+            run([sys.executable, "-m", "pip", "--python", self.python, command, *flags, *arguments])
+        else:
+            flags = ["--no-deps", f"--link-mode={self.installer}"] if command == "install" else []
+            uv = [sys.executable, "-m", "uv", "pip", command, "--python", self.python, "--cache-dir", self.cache]
+            run([*uv, *flags, *arguments])
+
+    def avgfix(self, command, *arguments, name="verl", expect=0):
+        return avgfix(command, "--installed", name, "--python", self.python, *arguments, expect=expect)
+
+    def assert_record_is_true(self):
+        rows = list(csv.reader(next(self.site.glob("verl-*/RECORD")).read_text().splitlines()))
+        files = snapshot(self.site)
+        assert {name for name in files if name.startswith("verl/")} <= {name for name, *_ in rows}
+        for name, checksum, size in (row for row in rows if row[0].startswith("verl/") and row[1]):
+            digest = base64.urlsafe_b64encode(hashlib.sha256(files[name]).digest()).decode().rstrip("=")
+            assert (checksum, size) == (f"sha256={digest}", str(len(files[name])))
+
+
+@pytest.mark.parametrize("installer", ["pip", "copy", "hardlink", "symlink"])
+def test_life_cycle(installer, tmp_path):
+    ours, other = (Environment(tmp_path / name, installer, tmp_path / "cache") for name in ("ours", "other"))
+    for env in (ours, other):
+        env.manage("install", wheel("verl==0.9.0"))
+    patched = ours.site / "verl/utils/fsdp_utils.py"
+    assert (patched.is_symlink(), patched.stat().st_nlink > 1) == (installer == "symlink", installer == "hardlink")
+    compiled = py_compile.compile(patched, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    pristine, shared = snapshot(ours.site), (snapshot(tmp_path / "cache"), snapshot(other.site))
+
+    ours.avgfix("check", expect=1)
+    assert "--- a/verl/utils/fsdp_utils.py" in ours.avgfix("patch").stdout
+    ours.avgfix("apply")
+    ours.avgfix("check")
+    ours.assert_record_is_true()
+    assert not (tmp_path / compiled).exists()
+    assert (snapshot(tmp_path / "cache"), snapshot(other.site)) == shared
+
+    ours.avgfix("revert")
+    assert snapshot(ours.site) == pristine and patched.is_symlink() == (installer == "symlink")
+
+    avgfix("apply", ours.site / "verl")  # a plain path gets the same care
+    ours.assert_record_is_true()
+    ours.manage("install", wheel("verl==0.9.1"))
+    ours.avgfix("check", expect=1)
+    ours.avgfix("apply")
+    ours.assert_record_is_true()
+    py_compile.compile(ours.site / "verl/_avgfix.py")
+    ours.manage("uninstall", "verl")
+    assert not (ours.site / "verl").exists()
+
+
+def test_an_editable_install_patches_the_checkout_without_importing_it(tmp_path):
+    project = '[project]\nname = "my-fork"\nversion = "1"\n[tool.setuptools]\npackages = ["verl"]\n'
+    files = {"pyproject.toml": project, "verl/__init__.py": "open('imported', 'w')\n", "verl/a.py": SITE}
+    checkout = write(tmp_path / "checkout", files)
+    env = Environment(tmp_path / "env", "pip", None)
+    env.manage("install", "--editable", checkout)
+    before = snapshot(env.site)
+    env.avgfix("check", name="my-fork", expect=1)
+    env.avgfix("apply")
+    assert "all_reduce_avg" in (checkout / "verl/a.py").read_text()
+    assert snapshot(env.site) == before and not (tmp_path / "imported").exists()
+
+
+def test_a_distribution_under_a_namespace_in_an_environment_inside_a_repository(tmp_path):
+    git(tmp_path, "init")
+    env = Environment(tmp_path / "env", "pip", None)
+    site = ["--platform=manylinux_2_28_x86_64", "--python-version=3.11", "--only-binary=:all:", "--target", env.site]
+    run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", *site, wheel("megatron-core==0.16.1")])
+    for name in ("megatron-core", "megatron.core"):
+        assert "+++ b/megatron/core/_avgfix.py" in env.avgfix("patch", name=name, expect=1).stdout
+    env.avgfix("apply", name="megatron-core", expect=1)
+    assert "megatron/core/_avgfix.py,sha256=" in next(env.site.glob("megatron_core-*/RECORD")).read_text()
+
+
+def test_a_helper_is_sought_in_the_named_environment(tmp_path):
+    env = Environment(tmp_path / "env", "pip", None)
+    write(env.site, {"verl/__init__.py": "", "verl/a.py": SITE, "more.pth": str(tmp_path / "more")})
+    write(tmp_path, {"more/vendor.py": "other = 1\n"})
+    assert "more/vendor.py: the patched code needs" in env.avgfix("apply", "--helper=vendor", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--installed=verl"], "verl is not installed"),  # although the working folder has one
+        (["--installed=verl", "--python=nowhere"], "nowhere: cannot run"),
+        (["--installed=verl", "--python=false"], "does not work as Python"),
+        (["--installed=verl", "verl"], "either PATH or --installed"),
+        (["verl", "--python=python"], "goes with --installed"),
+        ([], "either PATH or --installed"),
+    ],
+)
+def test_errors(arguments, message, verl):
+    assert message in avgfix("check", *arguments, expect=2).stderr

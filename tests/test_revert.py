@@ -1,0 +1,109 @@
+"""`revert` and the undo record."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.processes import commit_all, git
+from tests.support.trees import SITE, avgfix, found, snapshot, write
+
+
+def test_every_byte_comes_back_after_several_applies(verl):
+    sharding = "from torch.distributed.fsdp import fully_shard\nfully_shard(m)\n"
+    root = write(verl.parent, {"verl/both.py": SITE + sharding, "recipe/r.py": SITE, "loose/s.py": SITE})
+    before = snapshot(root)
+    for arguments in (["verl/a.py"], ["verl", "--select=FSDP"], ["."]):
+        avgfix("apply", *arguments)
+    avgfix("revert", ".")
+    assert snapshot(root) == before and not list(root.rglob(".avgfix"))
+    assert avgfix("revert", ".").stdout == "Nothing to revert.\n"
+
+
+def test_git_ignores_the_record(verl):
+    commit_all(verl.parent)
+    avgfix("apply", verl)
+    status = git(verl.parent, "status", "--porcelain", "--untracked-files=all").stdout
+    assert status.split() == ["M", "verl/a.py", "M", "verl/sub/b.py", "??", "verl/_avgfix.py"]
+
+
+def test_the_copy_stays_until_its_last_user_is_reverted(verl):
+    before = snapshot(verl)
+    avgfix("apply", verl)
+    avgfix("revert", verl / "sub/b.py")
+    assert found(verl) == [("sub/b.py", 5, "AVG001")]
+    avgfix("revert", verl / "a.py")
+    assert snapshot(verl) == before
+
+
+@pytest.mark.parametrize("name", ["sub/b.py", "_avgfix.py"])
+def test_a_changed_file_is_named_and_nothing_is_touched(name, verl):
+    avgfix("apply", verl)
+    with open(verl / name, "a") as file:
+        file.write("# mine\n")
+    edited = snapshot(verl)
+    assert f"verl/{name}: it has changed" in avgfix("revert", verl, expect=2).stderr
+    assert snapshot(verl) == edited
+
+
+def test_an_edit_between_two_applies_is_kept(verl):
+    avgfix("apply", verl)
+    with open(verl / "a.py", "a") as file:
+        file.write("    dist.reduce(x, 0, dist.ReduceOp.AVG)\n")
+    edited = (verl / "a.py").read_bytes()
+    avgfix("apply", verl)
+    assert "verl/a.py was edited between two applies" in avgfix("revert", verl).stderr
+    assert (verl / "a.py").read_bytes() == edited and (verl / "sub/b.py").read_text() == SITE
+    assert [code for *_, code in found(verl)] == ["AVG003", "AVG001"]
+
+
+def test_a_new_upstream_replaces_the_record(verl):
+    avgfix("apply", verl)
+    write(verl, {"a.py": "# new\n" + SITE, "sub/b.py": "no_site = 1\n"})
+    avgfix("apply", verl)
+    avgfix("revert", verl)
+    assert snapshot(verl) == {
+        "__init__.py": b"",
+        "sub/__init__.py": b"",
+        "a.py": f"# new\n{SITE}".encode(),
+        "sub/b.py": b"no_site = 1\n",
+    }
+
+
+def test_a_moved_tree_reverts(verl, tmp_path):
+    before = snapshot(verl)
+    avgfix("apply", verl)
+    moved = shutil.move(verl, tmp_path / "elsewhere")
+    avgfix("revert", moved)
+    assert snapshot(moved) == before
+
+
+@pytest.mark.parametrize(
+    ("record", "message"), [("{", "damaged"), ("[]", "damaged"), ('{"version": 2}', "a newer avgfix")]
+)
+@pytest.mark.parametrize("command", ["apply", "revert"])
+def test_a_record_that_cannot_be_read_is_an_error(record, message, command, verl):
+    before = snapshot(write(verl, {".avgfix/undo.json": record}))
+    error = avgfix(command, verl, expect=2).stderr
+    assert "verl/.avgfix/undo.json" in error and message in error and snapshot(verl) == before
+
+
+def test_a_record_cannot_reach_outside_the_target(verl, tmp_path):
+    avgfix("apply", verl)
+    outside = shutil.copy(verl / "a.py", tmp_path / "outside.py")
+    path = verl / ".avgfix/undo.json"
+    record = json.loads(path.read_text())
+    record["files"]["../outside.py"] = record["files"]["a.py"]
+    path.write_text(json.dumps(record))
+    avgfix("revert", verl)
+    assert "all_reduce_avg" in outside.read_text()
+
+
+def test_a_tree_stored_by_format_1_opens(tmp_path):
+    """The fixture is frozen: it stands for what users have on disk."""
+    write(tmp_path, json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()))
+    assert {code for *_, code in found(tmp_path)} <= {"FIX001"}
+    avgfix("revert", ".")
+    assert (tmp_path / "verl/a.py").read_text() == SITE
+    assert snapshot(tmp_path).keys() == {"pyproject.toml", "verl/__init__.py", "verl/a.py"}
