@@ -1,3 +1,3 @@
 modules: [codemods]
-# No formatter: it would rewrite lines that the codemods leave alone.
-formatter: []
+# The runner insists on a formatter, and a real one would rewrite lines that the codemods leave alone.
+formatter: [cat]

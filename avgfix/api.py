@@ -14,7 +14,7 @@ from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import absolute, discover
-from avgfix.tree.layout import Layout, git_root, is_within
+from avgfix.tree.layout import Layout, is_within
 
 __all__ = [
     "AvgfixError",
@@ -173,12 +173,4 @@ class _Run:
         if errors:
             return Plan(before, self._report(sites, errors), (), (), roots, "")
         files = tuple(self.display(change.path) for change in changes)
-        return Plan(before, after, files, changes, roots, self._patch_root(changes))
-
-    def _patch_root(self, changes: Sequence[Change]) -> str:
-        """Return the git root or, outside git, the folder that holds the target and its packages."""
-        folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.files.roots]
-        homes = {change.home for change in changes}
-        common = os.path.commonpath([*folders, *homes, *(os.path.dirname(change.path) for change in changes)])
-        is_package = common in homes and self.layout.is_package(common)
-        return git_root(common) or (os.path.dirname(common) if is_package else common)
+        return Plan(before, after, files, changes, roots, planner.patch_root())

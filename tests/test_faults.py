@@ -70,12 +70,13 @@ def test_ctrl_c_leaves_all_or_nothing(site):
 def test_a_write_that_fails_is_rolled_back(verl):
     before = snapshot(write(verl, {"z.py": SITE + "# " * 30_000}))
     inodes = [path.stat().st_ino for path in sorted(verl.rglob("*"))]
+    no_bytecode = environment(PYTHONDONTWRITEBYTECODE="1")  # the limit would leave Python's own caches cut short
     for limit in (100, 5000, 70_000):
 
         def restrict(limit=limit):
             resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
-        error = run([*AVGFIX, "apply", "verl"], expect=2, preexec_fn=restrict).stderr
+        error = run([*AVGFIX, "apply", "verl"], expect=2, env=no_bytecode, preexec_fn=restrict).stderr
         assert "cannot write: File too large. Nothing was changed" in error
         assert snapshot(verl) == before and [path.stat().st_ino for path in sorted(verl.rglob("*"))] == inodes
 

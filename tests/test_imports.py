@@ -16,7 +16,7 @@ PLACES = {
     "among its own": f"{TORCH}\n import verl\n from verl import a\n{OURS} from verl.b import c\n{USE}{CALL}",
     "above a comment": f"{TORCH}\n{OURS} # why b\n from verl.b import c\n{USE}{CALL}",
     "before relative ones": f"{TORCH}+\n{OURS}\n from . import c\n{USE}{CALL} import verl.m\n",
-    "after set-up code": f' import os\n\n from verl.b import c\n\n os.environ["A"] = "1"\n\n{TORCH}+\n{OURS}{USE}{CALL}',
+    "after set-up": f' import os\n\n from verl.b import c\n\n os.environ["A"] = "1"\n\n{TORCH}+\n{OURS}{USE}{CALL}',
     "after a change to the path": f'{TORCH}\n sys.path.append("..")\n{OURS} from verl.b import c\n{USE}{CALL}',
     "not above torch": f" from verl.a import prepare\n from verl.b import c\n{OURS}{TORCH}{USE}{CALL}",
     "late imports": (

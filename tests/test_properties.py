@@ -4,7 +4,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.support.processes import git
@@ -67,7 +67,7 @@ def untouchable(data):
     return [line for line in data.splitlines(keepends=True) if b"KEEP" in line], re.findall(rb"# note[^\r\n]*", data)
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(derandomize=True, max_examples=150, deadline=None, database=None, phases=[Phase.generate])
 @given(programs())
 def test_any_program(program):
     data, sites = program

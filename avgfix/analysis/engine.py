@@ -24,7 +24,7 @@ def analyse(
     """Return the sites in the project's targets. Files that could not be read end up in `project.errors`."""
     regions = _survey(project, progress)
     by_name = any(OP_NAME_READERS.intersection(found) for files in regions for found in files.values())
-    checked = {project.layout.region(path) for path in project.files.targets}
+    checked = {project.layout.unit(path) for path in project.files.targets}
     suppressions = Suppressions()
     sites: dict[object, Site] = {}
     for last in (False, True):

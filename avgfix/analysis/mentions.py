@@ -11,7 +11,7 @@ from avgfix.analysis.cargo import Cargo, Form, Strength
 from avgfix.analysis.flow import Flow
 from avgfix.analysis.module import attribute_read, last_name
 from avgfix.analysis.trail import Loss, Trail
-from avgfix.analysis.triggers import Trigger
+from avgfix.analysis.triggers import OP_NAME_READERS, Trigger
 from avgfix.analysis.values import Defined, External, Place, Vague, Value
 
 if TYPE_CHECKING:
@@ -71,7 +71,11 @@ def _picked_from_the_class(scan: Scan) -> list[Place]:
 
 def _strings(scan: Scan) -> Iterator[Place]:
     if scan.reads_ops_by_name:
-        for module in scan.modules(Trigger.AVG, Trigger.AVG_TEXT, Trigger.AVG_TITLE):
+        paths = scan.paths(Trigger.AVG, Trigger.AVG_TEXT, Trigger.AVG_TITLE)
+        # The string alone is too common to make a broken file an error.
+        readers = set(scan.paths(*OP_NAME_READERS))
+        modules = (module for path in paths for module in scan.project.modules([path], may_hold_site=path in readers))
+        for module in modules:
             for spelling in ("avg", "AVG", "Avg"):
                 yield from (Place(module, node) for node in module.strings.get(spelling, ()))
 

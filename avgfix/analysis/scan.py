@@ -21,7 +21,7 @@ class Scan:
     project: Project
     triggered: Mapping[str, list[Trigger]]  # this region's files that hold a trigger
     reads_ops_by_name: bool  # whether any file of the run could take the string "avg" for an op
-    checked_regions: set[str]
+    checked_units: set[str]
     codes: frozenset[str]
     suppressions: Suppressions
     display: Callable[[str], str]
@@ -35,7 +35,7 @@ class Scan:
     def is_checked(self, module: Module) -> bool:
         """Tell whether a finding in this file is the business of a package that is being checked."""
         is_excluded = module.path in self.project.files.excluded
-        return not is_excluded and self.project.layout.region(module.path) in self.checked_regions
+        return not is_excluded and self.project.layout.unit(module.path) in self.checked_units
 
     @cached_property
     def references(self) -> References:

@@ -48,9 +48,8 @@ def parse(text: str, path: str) -> ast.Module:
             return ast.parse(_NEWLINE.sub("\n", text))
     except SyntaxError as error:
         running = f"{sys.version_info.major}.{sys.version_info.minor}"
-        cause = (
-            f"cannot parse: {error.msg}. If this syntax is newer than Python {running}, run avgfix on a newer Python"
-        )
+        advice = f"If this syntax is newer than Python {running}, run avgfix on a newer Python"
+        cause = f"cannot parse: {error.msg.rstrip('.?')}. {advice}"
         raise FileError(path, cause, error.lineno) from None
     except (RecursionError, MemoryError):
         raise FileError(path, "cannot parse: it is nested too deeply for Python's parser") from None

@@ -56,7 +56,16 @@ class Homes:
         )
         if (can_be_relative and evidence.relative > evidence.absolute.total()) or not name.isidentifier():
             return "." * len(os.path.relpath(path, package).split(os.sep)) + COPY
-        return f"{max(sorted(evidence.absolute), key=evidence.absolute.__getitem__, default=name)}.{COPY}"
+        return f"{self._dotted_name(package)}.{COPY}"
+
+    def import_root(self, home: str) -> str:
+        """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
+        depth = len(self._dotted_name(home).split(".")) if self.project.layout.is_package(home) else 0
+        return os.path.normpath(os.path.join(home, *[os.pardir] * depth))
+
+    def _dotted_name(self, package: str) -> str:
+        votes = self._evidence(package).absolute
+        return max(sorted(votes), key=votes.__getitem__, default=os.path.basename(package))
 
     def _imports_of(self, path: str) -> list[str]:
         if path not in self._imports:

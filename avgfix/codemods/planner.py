@@ -16,6 +16,7 @@ from avgfix.codemods.homes import Homes
 from avgfix.codemods.rewrite import rewrite
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
+from avgfix.tree.layout import git_root
 
 
 @dataclass
@@ -50,6 +51,13 @@ class Planner:
             except FileError as error:
                 self.errors.append(error)
         self.changes.sort(key=lambda change: change.path)
+
+    def patch_root(self) -> str:
+        """Return the git root or, outside git, the folder that holds the targets and their packages."""
+        folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.project.files.roots]
+        common = os.path.commonpath([*folders, *(change.home for change in self.changes)])
+        import_roots = [self._homes.import_root(change.home) for change in self.changes]
+        return git_root(common) or os.path.commonpath([common, *import_roots])
 
     def _rewrite(self, path: str, fixes: Iterable[Fix]) -> None:
         project, package = self.project, self._homes.package_of(path)

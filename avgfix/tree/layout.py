@@ -44,6 +44,7 @@ class Layout:
     def __init__(self) -> None:
         self._packages: dict[str, bool] = {}
         self._chains: dict[str, list[str]] = {}
+        self._verls: dict[str, str | None] = {}
 
     def is_package(self, folder: str) -> bool:
         if folder not in self._packages:
@@ -73,15 +74,20 @@ class Layout:
         folder = os.path.dirname(path)
         return (self.packages_around(folder) or [folder])[-1]
 
+    def unit(self, path: str) -> str:
+        """Return what a file is checked as a part of: its region, or the verl that it stands beside."""
+        return self.verl_beside(os.path.dirname(path)) or self.region(path)
+
     def verl_beside(self, folder: str) -> str | None:
         """Find the verl whose recipe/, examples/, tests/ or scripts/ holds this folder."""
-        for candidate in upwards(folder):
-            verl = os.path.join(os.path.dirname(candidate), "verl")
-            if os.path.basename(candidate) in SHARED_FOLDERS and self.is_package(verl):
-                return verl
-            if os.path.basename(candidate) in (*SITE_FOLDERS, "verl"):
-                break
-        return None
+        if folder not in self._verls:
+            parent, name = os.path.split(folder)
+            if name in SHARED_FOLDERS and self.is_package(verl := os.path.join(parent, "verl")):
+                self._verls[folder] = verl
+            else:
+                is_top = name in (*SITE_FOLDERS, "") or (name == "verl" and self.is_package(folder))
+                self._verls[folder] = None if is_top else self.verl_beside(parent)
+        return self._verls[folder]
 
 
 def _refuses_import(init: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import signal
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -74,20 +75,33 @@ def commit(writes: Sequence[Write]) -> None:
                 os.link(write.path, _temporary(write.path, "old"), follow_symlinks=False)
             _put(write)
     except BaseException as error:
-        stuck = [write.path for write in reversed(started) if not _roll_back(write)]
-        if isinstance(error, OSError):
-            outcome = (
-                f"Run `avgfix revert`, as {', '.join(stuck)} could not be put back" if stuck else "Nothing was changed"
-            )
-            raise FileError(write.path, f"cannot write: {os_cause(error)}. {outcome}") from None
-        raise
+        with _uninterrupted():
+            stuck = [write.path for write in reversed(started) if not _roll_back(write)]
+            _clean_up(started, new_folders)
+        if not isinstance(error, OSError):
+            raise
+        outcome = f"Run `avgfix revert` to put back {', '.join(stuck)}" if stuck else "Nothing was changed"
+        raise FileError(write.path, f"cannot write: {os_cause(error)}. {outcome}") from None
+    with _uninterrupted():
+        _clean_up(started, [])
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
+    try:
+        yield
     finally:
-        for leftover in (_temporary(write.path, kind) for write in started for kind in ("new", "old")):
-            with suppress(OSError):
-                os.unlink(leftover)
-        for folder in new_folders:
-            with suppress(OSError):
-                os.rmdir(folder)  # succeeds only after a rollback, when it is empty
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
+
+
+def _clean_up(writes: Iterable[Write], folders: Iterable[str]) -> None:
+    for leftover in (_temporary(write.path, kind) for write in writes for kind in ("new", "old")):
+        with suppress(OSError):
+            os.unlink(leftover)
+    for folder in folders:
+        with suppress(OSError):
+            os.rmdir(folder)
 
 
 def _temporary(path: str, kind: str) -> str:

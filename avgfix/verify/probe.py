@@ -69,11 +69,15 @@ def _is_machinery(frame: FrameType) -> bool:
     return is_standard or is_ours or is_generated or is_torch or package == "typing_extensions"
 
 
+def _runs_backward(frame: FrameType) -> bool:
+    return frame.f_code.co_name == "backward" and frame.f_globals.get("__name__") == "torch.autograd"
+
+
 def _log_avg(collective: str) -> None:
     frames = list(_stack(sys._getframe()))
     if all(map(_is_machinery, frames)):  # autograd's own thread: blame the line that is waiting in `backward`
         stacks = (list(_stack(frame)) for frame in sys._current_frames().values())
-        frames += next((stack for stack in stacks if any("backward" in f.f_code.co_name for f in stack[:2])), [])
+        frames += next((stack for stack in stacks if any(map(_runs_backward, stack))), [])
     depth = next((index for index, frame in enumerate(frames) if not _is_machinery(frame)), len(frames) - 1)
     paths = [frame.f_code.co_filename for frame in frames[:depth]]
     route = next((name for part, name in _ROUTES.items() if any(part in path for path in paths)), "")

@@ -11,7 +11,14 @@ from click.testing import CliRunner
 
 from avgfix.cli import main
 
-SITE = "import torch.distributed as dist\n\n\ndef mean(x):\n    dist.all_reduce(x, op=dist.ReduceOp.AVG)\n    dist.barrier()\n"
+SITE = """\
+import torch.distributed as dist
+
+
+def mean(x):
+    dist.all_reduce(x, op=dist.ReduceOp.AVG)
+    dist.barrier()
+"""
 
 
 def write(root, files):

@@ -1,0 +1,242 @@
+"""The plugin's collectives. Rank r holds r + 1, and the backend may refuse AVG."""
+
+import contextlib
+import itertools
+import os
+import time
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.testing import assert_close
+
+from avgfix import plugin
+from avgfix.plugin import all_reduce_avg
+
+RANK, SIZE = dist.get_rank(), dist.get_world_size()
+MEAN, TOTAL = (SIZE + 1) / 2, SIZE * (SIZE + 1) / 2
+AVG = dist.ReduceOp.AVG
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+SCATTERS = (
+    plugin.safe_reduce_scatter_tensor,
+    plugin.safe_reduce_scatter_single,
+    lambda output, whole, *args, **kwargs: plugin.safe_reduce_scatter(output, list(whole.chunk(SIZE)), *args, **kwargs),
+)
+
+
+def mine(*shape, dtype=torch.float32):
+    return torch.full(shape, RANK + 1, dtype=dtype)
+
+
+def holds(tensor, value):
+    assert_close(tensor.detach(), torch.full_like(tensor, value))
+
+
+@contextlib.contextmanager
+def ops_sent():
+    """Record the ops that reach `dist.all_reduce`, without sending them."""
+    sent = []
+    with mock.patch.object(dist, "all_reduce", lambda tensor, op, group, async_op: sent.append(op)):
+        yield sent
+
+
+def check_shapes_and_dtypes():
+    for shape, dtype, async_op in itertools.product(
+        [(), (0,), (1,), (33,), (2, 3)], [*FLOATS, torch.complex64], (0, 1)
+    ):
+        work = all_reduce_avg(tensor := mine(*shape, dtype=dtype), async_op=bool(async_op))
+        assert work.wait() if async_op else work is None
+        holds(tensor, MEAN)
+
+
+def check_views():
+    grid = torch.arange(6.0).reshape(2, 3)
+    all_reduce_avg(transposed := (grid * (RANK + 1)).t())
+    assert_close(transposed, grid.t() * MEAN)
+    all_reduce_avg(transposed := (grid * (RANK + 1)).t(), async_op=True).wait()
+    assert_close(transposed, grid.t() * MEAN)
+    all_reduce_avg((whole := mine(6))[::2])
+    assert whole.tolist() == [MEAN, RANK + 1] * 3
+    with pytest.raises(ValueError, match="gaps"):
+        all_reduce_avg(whole[::2], async_op=True)
+
+
+def check_both_spellings_of_avg():
+    for op in (AVG, dist.ReduceOp(AVG)):
+        plugin.safe_all_reduce(tensor := mine(2), op)
+        holds(tensor, MEAN)
+
+
+def check_other_ops_pass_through():
+    plugin.safe_all_reduce(tensor := mine(2))
+    holds(tensor, TOTAL)
+    plugin.safe_all_reduce(tensor := mine(2), op=dist.ReduceOp.MAX, async_op=True).wait()
+    holds(tensor, SIZE)
+    others = [dist._make_nccl_premul_sum(0.5), dist.ReduceOp(dist.ReduceOp.MIN), 1]
+    with ops_sent() as sent:
+        for op in others:
+            plugin.safe_all_reduce(tensor, op)
+    assert all(one is other for one, other in zip(sent, others, strict=True))
+    holds(tensor, SIZE)
+
+
+def check_subgroups():
+    pair, alone = dist.new_group([0, SIZE - 1]), dist.new_group([0])
+    for async_op in (False, True):
+        work = all_reduce_avg(tensor := mine(2), pair, async_op)
+        if work:
+            work.wait()
+        holds(tensor, (1 + SIZE) / 2 if RANK in (0, SIZE - 1) else RANK + 1)
+    all_reduce_avg(tensor := mine(2), alone)
+    holds(tensor, RANK + 1)
+    if SIZE > 2:
+        all_reduce_avg(tensor := mine(2), group=dist.new_group([0, 1]))
+        holds(tensor, 1.5 if RANK < 2 else RANK + 1)
+
+
+def check_fp16_extremes():
+    extremes = torch.tensor([60000, 6e-8], dtype=torch.float16)
+    all_reduce_avg(tensor := extremes.clone())
+    assert torch.equal(tensor, extremes)
+    for scatter in SCATTERS:
+        scatter(tensor.zero_(), extremes.repeat(SIZE), AVG)
+        assert torch.equal(tensor, extremes)
+    all_reduce_avg(tensor, async_op=True).wait()
+    assert_close(tensor, torch.tensor([60000, 0], dtype=torch.float16))  # the documented loss
+
+
+def check_integers():
+    all_reduce_avg(tensor := torch.tensor([RANK + 1, -RANK - 1, 2**60 + 1]))
+    assert tensor.tolist() == [int(MEAN), -int(MEAN), 2**60 + 1]
+    all_reduce_avg(tensor := torch.tensor([127], dtype=torch.int8))
+    assert tensor.item() == 127
+    with pytest.raises(TypeError, match="asynchronously"):
+        all_reduce_avg(tensor, async_op=True)
+    with pytest.raises(TypeError, match="bool"):
+        all_reduce_avg(torch.ones(1, dtype=torch.bool))
+    assert tensor.item() == 127
+
+
+def check_autograd_sees_nothing():
+    for dtype, async_op in itertools.product((torch.float32, torch.float16), (False, True)):
+        leaf = torch.nn.Parameter(mine(2, dtype=dtype))
+        inner = leaf * 1
+        saves_inner = inner * inner
+        with torch.inference_mode():
+            inference = mine(2, dtype=dtype)
+        for tensor in (leaf, inner, inference):
+            if work := all_reduce_avg(tensor, async_op=async_op):
+                work.wait()
+            assert_close(tensor.detach().clone(), torch.full((2,), MEAN, dtype=dtype))
+        holds(torch.autograd.grad(inner.sum(), leaf, retain_graph=True)[0], 1)
+        saves_inner.sum().backward()
+        assert leaf._version == inner._version == 0
+
+
+def check_async_without_wait():
+    work = all_reduce_avg(tensor := mine(2), async_op=True)
+    assert isinstance(work, dist.Work)
+    holds(work.get_future().then(lambda future: future.value()[0].clone()).wait(), MEAN)
+    work = all_reduce_avg(tensor := mine(2), async_op=True)
+    while not work.is_completed():
+        time.sleep(0.001)
+    holds(tensor, MEAN)
+
+
+def check_reduce():
+    for async_op, where in itertools.product((False, True), ({"dst": 1}, {"group_dst": 1})):
+        if work := plugin.safe_reduce(tensor := mine(2), op=AVG, async_op=async_op, **where):
+            work.wait()
+        holds(tensor, MEAN if RANK == 1 else RANK + 1)
+    group = dist.new_group([SIZE - 2, SIZE - 1])
+    if RANK >= SIZE - 2:
+        plugin.safe_reduce(tensor := mine(2), None, AVG, group, False, 1)
+        holds(tensor, SIZE - 0.5 if RANK == SIZE - 1 else RANK + 1)
+
+
+def check_reduce_scatter():
+    for scatter, dtype, async_op in itertools.product(SCATTERS, FLOATS, (False, True)):
+        ramp = torch.arange(2 * SIZE, dtype=dtype)
+        whole, output = ramp * (RANK + 1), torch.zeros(2, dtype=dtype)
+        if work := scatter(output, whole, op=AVG, async_op=async_op):
+            work.wait()
+        assert_close(output, ramp.chunk(SIZE)[RANK] * MEAN)
+        assert torch.equal(whole, ramp * (RANK + 1))
+        scatter(output, mine(2 * SIZE, dtype=dtype))
+        holds(output, TOTAL)
+
+
+def check_coalesced():
+    for dtype, async_op in itertools.product(FLOATS, (False, True)):
+        first, second = mine(2, dtype=dtype), mine(3, dtype=dtype)
+        if future := plugin.safe_all_reduce_coalesced([first, second, first], AVG, async_op=async_op):
+            future.wait()
+        holds(torch.cat([first, second]), MEAN)
+    plugin.safe_all_reduce_coalesced(tensor := mine(2), AVG)
+    holds(tensor, MEAN)
+
+
+def check_inside_a_coalescing_manager():
+    tensors, whole = [mine(2), mine(3)], mine(2 * SIZE)
+    with dist._coalescing_manager():
+        for tensor in tensors:
+            all_reduce_avg(tensor)
+    holds(torch.cat(tensors), MEAN)
+    with dist._coalescing_manager(dist.group.WORLD):
+        plugin.safe_reduce_scatter_tensor(output := torch.zeros(2), whole, AVG, dist.group.WORLD)
+    holds(output, MEAN)
+    holds(whole, RANK + 1)
+
+
+def check_under_a_monkeypatch():
+    original, calls = dist.all_reduce, []
+
+    def patched(tensor, op=dist.ReduceOp.SUM, group=None, async_op=False):
+        calls.append(op)
+        original(tensor, dist.ReduceOp.SUM, group)
+        if op == AVG:
+            tensor.div_(SIZE)
+
+    for mode in ("auto", "native"):
+        with mock.patch.object(dist, "all_reduce", patched), mock.patch.dict(os.environ, AVGFIX_MODE=mode):
+            all_reduce_avg(tensor := mine(2))
+        holds(tensor, MEAN)
+    assert calls == [dist.ReduceOp.SUM, AVG]
+
+
+def check_the_choice_follows_the_tensors_device():
+    """No NCCL runs here, so the group's entry in torch's own table says that it does."""
+    table, alone = (
+        dist.distributed_c10d._world.pg_backend_config,
+        dist.new_group([RANK], use_local_synchronization=True),
+    )
+    for config, mode, group, expected in [
+        ("cpu:nccl,xpu:xccl", "auto", None, AVG),
+        ("cpu:gloo,cuda:nccl", "auto", None, dist.ReduceOp.SUM),
+        ("cpu:nccl", "emulate", None, dist.ReduceOp.SUM),
+        ("cpu:gloo", "native", None, AVG),
+        ("cpu:nccl", "auto", alone, dist.ReduceOp.SUM),
+    ]:
+        entry = {group or dist.group.WORLD: config}
+        with mock.patch.dict(table, entry), mock.patch.dict(os.environ, AVGFIX_MODE=mode), ops_sent() as sent:
+            all_reduce_avg(tensor := mine(2), group)
+        assert sent == [expected], (config, mode)
+        holds(tensor, (RANK + 1) / (1 if expected == AVG or group else SIZE))
+
+
+def check_a_bad_mode():
+    with mock.patch.dict(os.environ, AVGFIX_MODE="sum"), pytest.raises(ValueError, match="AVGFIX_MODE is 'sum'"):
+        all_reduce_avg(mine(2))
+
+
+def check_torch_compile():
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def step(tensor):
+        all_reduce_avg(doubled := tensor * 2)
+        all_reduce_avg(tensor, dist.group.WORLD)
+        return doubled + 1
+
+    for dtype in (torch.float32, torch.float16):
+        holds(step(tensor := mine(2, dtype=dtype)), 2 * MEAN + 1)
+        holds(tensor, MEAN)

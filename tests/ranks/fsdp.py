@@ -1,0 +1,145 @@
+"""The plugin's FSDP2 helpers, on a backend that refuses AVG. Rank r's gradient is r + 1."""
+
+import itertools
+import os
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
+
+from avgfix import plugin
+from avgfix.plugin import set_force_sum_reduction_for_comms as force_sum
+
+RANK, SIZE = dist.get_rank(), dist.get_world_size()
+MEAN, TOTAL = (SIZE + 1) / 2, SIZE * (SIZE + 1) / 2
+FLAT = init_device_mesh("cpu", (SIZE,))
+UNSHARDED = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))
+
+
+class Layer(torch.nn.Module):
+    def __init__(self, *inner):
+        super().__init__()
+        self.weight, self.inner = torch.nn.Parameter(torch.zeros(12)), torch.nn.ModuleList(inner)
+
+    def forward(self, total):
+        for layer in self.inner:
+            total = layer(total)
+        return total + (self.weight * (RANK + 1)).sum()
+
+    def score(self, total):
+        return self.forward(total)
+
+
+def gradients(model, method="__call__"):
+    getattr(model, method)(torch.zeros(())).backward()
+    return {round(value, 5) for parameter in model.parameters() for value in parameter.grad.to_local().tolist()}
+
+
+def is_forced(module):
+    state = module._get_fsdp_state()
+    return (getattr(state, "_fsdp_param_groups", None) or [state._fsdp_param_group])[0].force_sum_reduction_for_comms
+
+
+def check_layer_by_layer():
+    meshes = [FLAT, UNSHARDED]
+    if SIZE == 4:
+        meshes.append(init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard")))
+    for mesh in meshes:
+        model = Layer(Layer(), Layer())
+        for module in (*model.inner, model):
+            assert force_sum(fully_shard(module, mesh=mesh)) is module
+        assert gradients(model) == {MEAN}
+
+
+def check_the_flag_does_not_recurse():
+    model = Layer(fully_shard(Layer(), mesh=FLAT))
+    force_sum(fully_shard(model, mesh=FLAT))
+    with pytest.raises(RuntimeError, match="refuses"):
+        gradients(model)
+
+
+def check_lists_and_a_root_without_parameters():
+    first, second = Layer(nested := Layer()), Layer()
+    members = [first, nested, second]
+    assert force_sum(fully_shard(members, mesh=FLAT)) is members and not isinstance(nested, FSDPModule)
+    assert gradients(force_sum(fully_shard(torch.nn.Sequential(first, second), mesh=FLAT))) == {MEAN}
+
+
+def check_parameters_on_meta():
+    with torch.device("meta"):
+        model = Layer()
+    force_sum(fully_shard(model, mesh=FLAT)).to_empty(device="cpu")
+    torch.nn.init.zeros_(model.weight)
+    assert gradients(model) == {MEAN}
+
+
+def check_handing_on():
+    shard = plugin.with_force_sum(fully_shard)
+    assert gradients(model := shard(Layer(), mesh=FLAT)) == {MEAN}
+    assert shard.state(model) is fully_shard.state(model) and plugin.with_force_sum(None) is None
+
+
+def check_a_divide_factor_is_applied_once():
+    steps = {
+        "helper": force_sum,
+        "again": force_sum,
+        "factor": lambda model: model.set_gradient_divide_factor(8),
+        "elsewhere": lambda model: model.set_force_sum_reduction_for_comms(True),
+    }
+    for mesh, order in itertools.product((FLAT, UNSHARDED), itertools.permutations(steps)):
+        model = fully_shard(Layer(), mesh=mesh)
+        register_fsdp_forward_method(model, "score")
+        for step in order:
+            steps[step](model)
+        assert gradients(model, "score") == {TOTAL / 8}, order
+
+
+def check_a_factor_set_through_another_member_of_a_list():
+    first, second = force_sum(fully_shard([Layer(), Layer()], mesh=UNSHARDED))
+    second.set_gradient_divide_factor(8)
+    assert gradients(force_sum(fully_shard(torch.nn.Sequential(first, second), mesh=UNSHARDED))) == {TOTAL / 8}
+
+
+def check_replicate():
+    from torch.distributed._composable.replicate_with_fsdp import replicate
+
+    mesh = init_device_mesh("cpu", (SIZE,), mesh_dim_names=("replicate",))
+    assert gradients(force_sum(replicate(Layer(), mesh=mesh))) == {MEAN}
+    force_sum(model := replicate(Layer(), mesh=mesh)).set_gradient_divide_factor(8)
+    assert gradients(model) == {TOTAL / 8}
+
+
+def check_torch_still_divides_twice():
+    """If this fails, torch has changed, and the plugin's `_dividing_once` needs a fresh look."""
+    model = fully_shard(Layer(), mesh=UNSHARDED)
+    model.set_force_sum_reduction_for_comms(True)
+    model.set_gradient_divide_factor(8)
+    assert gradients(model) == {round(TOTAL / 64, 5)}
+
+
+def serving(backend):
+    return mock.patch.dict(dist.distributed_c10d._world.pg_backend_config, {FLAT.get_group(0): f"cpu:{backend}"})
+
+
+def check_nccl_is_left_alone():
+    for backend, mode, expected in [("nccl", "auto", False), ("nccl", "emulate", True), ("gloo", "native", False)]:
+        with serving(backend), mock.patch.dict(os.environ, AVGFIX_MODE=mode):
+            assert is_forced(force_sum(fully_shard(Layer(), mesh=FLAT))) is expected
+
+
+def check_a_torch_without_the_flag():
+    model = fully_shard(Layer(), mesh=FLAT)
+    with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        patch.delattr(FSDPModule, "set_force_sum_reduction_for_comms", raising=False)
+        with serving("nccl"):
+            force_sum(model)
+        assert not caught
+        assert force_sum(force_sum(model)) is model and len(caught) == 1
+        for setting in (serving("xccl"), mock.patch.dict(os.environ, AVGFIX_MODE="emulate")):
+            with setting, pytest.raises(RuntimeError, match=r"torch >= 2\.8"):
+                force_sum(model)

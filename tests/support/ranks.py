@@ -1,0 +1,48 @@
+"""Runs the `check_*` functions of a file in tests/ranks on real processes, all in one launch."""
+
+import json
+import os
+import re
+import runpy
+import sys
+import traceback
+from datetime import timedelta
+from pathlib import Path
+
+from tests.support import ROOT
+from tests.support.processes import run, torchrun
+
+
+def checks_in(name):
+    return re.findall(r"^def (check_\w+)", (ROOT / f"tests/ranks/{name}.py").read_text(), re.MULTILINE)
+
+
+def launch(name, ranks, backend, folder):
+    """Return, for each check, its tracebacks from all ranks."""
+    run([*torchrun(ranks), "-m", __name__, name, backend, folder], cwd=folder)
+    results = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
+    return {check: "".join(result[check] for result in results) for check in checks_in(name)}
+
+
+def _run_on_this_rank(name, backend, folder):
+    import torch.distributed as dist
+
+    from avgfix.verify import simulated
+
+    dist.init_process_group(
+        backend if backend == "gloo" else simulated.register(backend), timeout=timedelta(seconds=60)
+    )
+    functions, results = runpy.run_path(str(ROOT / f"tests/ranks/{name}.py")), {}
+    for check in checks_in(name):
+        try:
+            functions[check]()
+            results[check] = ""
+        except BaseException:  # pytest's own failures are not Exceptions
+            results[check] = traceback.format_exc()
+    Path(folder, f"{dist.get_rank()}.json").write_text(json.dumps(results))
+    dist.barrier()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    _run_on_this_rank(*sys.argv[1:])

@@ -1,0 +1,38 @@
+"""The plugin on real processes. The checks themselves are in ranks/."""
+
+import functools
+
+import pytest
+
+from tests.support.ranks import checks_in, launch
+
+pytestmark = pytest.mark.slow
+
+LAUNCHES = [
+    ("collectives", 2, "refuse"),
+    ("collectives", 3, "gloo"),
+    ("collectives", 4, "double"),
+    ("fsdp", 3, "refuse"),
+    ("fsdp", 4, "refuse"),
+]
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    @functools.cache
+    def of(*settings):
+        try:
+            return launch(*settings, tmp_path_factory.mktemp("ranks"))
+        except Exception as error:  # remembered, so that a failed launch is not tried again for every check
+            return dict.fromkeys(checks_in(settings[0]), repr(error))
+
+    return of
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "backend", "check"),
+    [(*settings, check) for settings in LAUNCHES for check in checks_in(settings[0])],
+)
+def test_plugin(name, ranks, backend, check, results):
+    failure = results(name, ranks, backend)[check]
+    assert not failure, failure

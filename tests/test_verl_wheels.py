@@ -1,0 +1,74 @@
+"""Every release of verl."""
+
+import csv
+import sys
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.processes import git, run
+from tests.support.trees import avgfix, report, sources
+from tests.support.wheels import unpack
+
+pytestmark = pytest.mark.slow
+
+SITES = list(csv.DictReader((ROOT / "tests/data/verl-sites.tsv").read_text().splitlines(), delimiter="\t"))
+VERSIONS = list(dict.fromkeys(site["version"] for site in SITES))
+SKIPS_OTHER_DEVICES = {"0.4.0", "0.4.1", "0.5.0", "0.6.0", "0.6.1", "0.7.0"}
+
+
+def findings(root, level):
+    return sorted(
+        (item["path"], item["line"], item["code"]) for item in report(root)["findings"] if item["level"] == level
+    )
+
+
+def test_the_list_is_whole():
+    assert (len(VERSIONS), len(SITES)) == (13, 60)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_release(version, tmp_path):
+    applied, by_git, by_patch = (unpack(f"verl=={version}", tmp_path / name) for name in "abc")
+    expected = sorted((site["path"], int(site["line"]), site["code"]) for site in SITES if site["version"] == version)
+    warnings = ["AVG005"] * (2 if version in SKIPS_OTHER_DEVICES else 0)
+    before = sources(applied)
+    assert findings(applied, "error") == expected
+    assert [code for *_, code in findings(applied, "warning")] == warnings
+
+    avgfix("patch", applied / "verl", "-o", "change.patch")
+    assert sources(applied) == before
+    avgfix("apply", applied)
+    avgfix("check", applied)
+    after = sources(applied)
+    assert [code for *_, code in findings(applied, "warning")] == warnings
+    changed = {name for name in {*before, *after} if before.get(name) != after.get(name)}
+    assert changed == {"verl/_avgfix.py", *(path for path, *_ in expected)}
+
+    avgfix("apply", applied)
+    git(by_git, "apply", "../change.patch")
+    run(["patch", "-p1", "-i", "../change.patch"], cwd=by_patch)
+    assert sources(applied) == sources(by_git) == sources(by_patch) == after
+    avgfix("revert", applied)
+    assert sources(applied) == before
+
+
+@pytest.mark.parametrize("version", ["0.6.1", "0.9.1"])
+@pytest.mark.parametrize("flags", [(), ("--helper=avgfix.plugin",), ("--helper=vendor.module",)])
+def test_the_result_passes_verls_linter(version, flags, tmp_path):
+    root = unpack(f"verl=={version}", tmp_path)
+    written = [
+        line.removeprefix("wrote ")
+        for line in avgfix("apply", "verl", *flags).stdout.splitlines()
+        if line.startswith("wrote ")
+    ]
+    ruff, common = [sys.executable, "-m", "ruff"], ["--isolated", "--no-cache", "--line-length=120", *written]
+    assert len(written) == 4 + (not flags) and "0.12.2" in run([*ruff, "--version"]).stdout
+    rules = ["--select=E,F,UP,B,I,G", "--config=lint.isort.known-first-party=['verl']", "--output-format=concise"]
+    # verl's own code breaks these, in lines that avgfix does not touch.
+    run([*ruff, "check", *rules, "--ignore=E731,G004,UP045,B007,UP035,UP007", *common], cwd=root)
+    run(
+        [*ruff, "check", *rules, *common[:3], *(path for path in written if "_avgfix" in path), "verl/__init__.py"],
+        cwd=root,
+    )
+    run([*ruff, "format", "--check", *common], cwd=root)
