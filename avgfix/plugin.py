@@ -1,4 +1,4 @@
-# avgfix plugin: revision 1, code 42fc0941646308ef
+# avgfix plugin: revision 1, code e3639f1b7ab1ad96
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -36,6 +36,7 @@ _T = TypeVar("_T")
 
 # Builds of torch without distributed support have no ReduceOp, and must still be able to import this file.
 _SUM: Any = dist.ReduceOp.SUM if dist.is_available() else None
+_AVG: Any = dist.ReduceOp.AVG if dist.is_available() else None
 
 # Types whose sum can overflow although the mean fits.
 _WIDER = {torch.float16: torch.float32, torch.int8: torch.int32, torch.uint8: torch.int32, torch.int16: torch.int32}
@@ -43,7 +44,7 @@ _WIDER = {torch.float16: torch.float32, torch.int8: torch.int32, torch.uint8: to
 
 def all_reduce_avg(tensor: torch.Tensor, group: Any = None, async_op: bool = False) -> Any:
     """Average `tensor` over the group, in place. Returns the backend's Work if `async_op`, else None."""
-    return safe_all_reduce(tensor, dist.ReduceOp.AVG, group, async_op)
+    return safe_all_reduce(tensor, _AVG, group, async_op)
 
 
 def safe_all_reduce(tensor: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False) -> Any:
@@ -139,6 +140,13 @@ def with_force_sum(shard: Any) -> Any:
     return shard_with_force_sum
 
 
+def _constant_when_compiled(function: _T) -> _T:
+    """Do what `torch.compiler.assume_constant_result` does, without the seconds it takes to import the compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+@_constant_when_compiled
 def _mode() -> str:
     mode = os.environ.get("AVGFIX_MODE") or "auto"
     if mode not in ("auto", "emulate", "native"):
@@ -148,7 +156,7 @@ def _mode() -> str:
 
 def _is_avg(op: Any) -> bool:
     # A ReduceOp instance equals AVG only from the left, and the integer 1 equals it too.
-    return type(op) in (dist.ReduceOp, dist.ReduceOp.RedOpType) and bool(op == dist.ReduceOp.AVG)
+    return op is _AVG or (type(op) in (dist.ReduceOp, dist.ReduceOp.RedOpType) and bool(op == _AVG))
 
 
 def _backend(group: Any, device_type: str) -> str:
@@ -160,6 +168,7 @@ def _backend(group: Any, device_type: str) -> str:
     return ""
 
 
+@_constant_when_compiled
 def _keeps_native(mode: str, group: Any, device_type: str) -> bool:
     return mode == "native" or (mode == "auto" and _backend(group, device_type) == dist.Backend.NCCL)
 

@@ -138,3 +138,11 @@ def test_scanned_code_is_never_run(verl):
     write(verl, {"__init__.py": "open('ran', 'w')\n" + SITE})
     avgfix("apply", verl)
     assert not os.path.exists("ran")
+
+
+@pytest.mark.parametrize("depth", [300, 1200])
+@pytest.mark.parametrize("call", ["fully_shard(m{})", "m{}(d.ReduceOp.AVG)", "d.all_reduce(m{}, d.ReduceOp.AVG)"])
+def test_a_very_deep_site_is_handled_or_refused(call, depth, verl):
+    imports = "import torch.distributed as d\nfrom torch.distributed.fsdp import fully_shard\n"
+    write(verl, {"deep.py": imports + call.format(".a" * depth) + "\n"})
+    assert "verl/deep.py" in avgfix("apply", "verl", expect=None).output

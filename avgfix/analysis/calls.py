@@ -70,17 +70,14 @@ class Calls:
     def _dispatch(self, argument: Argument) -> None:
         module, cargo = argument.module, argument.cargo
         callees = self.flow.resolver.values(module, argument.callee)
-        if Vague.UNKNOWN in callees:
-            if self._common_method(argument):
-                return
-            if cargo.strength > Strength.FAINT:
-                callees = self.references.thorough.values(module, argument.callee)
+        if Vague.UNKNOWN in callees and cargo.strength > Strength.FAINT:
+            callees = self.references.thorough.values(module, argument.callee)
         if any(map(torch_names.collective, external_names(callees))):
             self._torch_collective(argument, callees)
         for callee in (callees - {Vague.OPEN}) or {Vague.UNKNOWN}:
             if isinstance(callee, External):
                 self._external(argument, callee.name)
-            elif not self._enter(argument, callee):
+            elif not (self._common_method(argument) if callee is Vague.UNKNOWN else self._enter(argument, callee)):
                 self._guess(argument)
 
     def _lose(self, argument: Argument, cause: str, advice: str = USE_HELPERS) -> None:
@@ -109,6 +106,9 @@ class Calls:
         elif not collective or not isinstance(root_of(callee), ast.Name):
             cause = f"AVG is passed to `{_spelling(callee)}`, which is not sure to be one and the same torch collective"
             self.flow.losses.append(Loss(module, call, cause, self.USE_HELPERS))
+        elif self._is_monkeypatched(module, callee, collective.name):
+            cause = f"this file replaces torch's `{collective.name}`, so a helper here could end up calling itself"
+            self.flow.losses.append(Loss(module, call, cause, "remove the monkeypatch"))
         else:
             placed = argument.keyword or argument.position is not None
             written = placed and callee is call.func and self._is_written_avg(module, argument.node)
@@ -118,6 +118,14 @@ class Calls:
         read = attribute_read(node)
         is_plain = read and read[1] == "AVG" and isinstance(root_of(node), ast.Name)
         return bool(is_plain) and self.flow.resolver.is_surely(module, node, torch_names.is_avg)
+
+    def _is_monkeypatched(self, module: Module, callee: ast.expr, name: str) -> bool:
+        """Tell whether the callee is an original that was saved before a replacement, which the helpers would call."""
+        stores = (node for node in module.attributes.get(name, ()) if isinstance(node.ctx, ast.Store))
+        is_replaced = any(
+            torch_names.collective(dotted) for node in stores for dotted in self.flow.resolver.names(module, node)
+        )
+        return is_replaced and isinstance(callee, ast.Name)
 
     def _is_coalesced(self, module: Module, call: ast.Call) -> bool:
         managers: list[ast.expr] = []
@@ -303,9 +311,9 @@ class Calls:
     def _guess(self, argument: Argument) -> None:
         """Report a call that cannot be resolved, and fix the tree's own methods that it may reach."""
         callee, cargo = argument.callee, argument.cargo
-        if isinstance(callee, ast.Attribute):
+        if isinstance(callee, ast.Attribute) and cargo.strength > Strength.FAINT:
             guess = argument._replace(cargo=cargo.weakened(Strength.LIKELY))
-            for method in self.references.methods(callee.attr, argument.module, vital=False):
+            for method in self.references.methods(callee.attr, argument.module):
                 self._bind_parameters(guess, method, bound=not decorated(method.node, "staticmethod"))
         advice = f"{self.USE_HELPERS}. If it is the tree's own code, annotate the object with its class"
         self._lose(argument, f"AVG is passed to `{_spelling(callee)}`, which cannot be followed", advice)

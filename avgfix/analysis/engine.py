@@ -34,9 +34,8 @@ def analyse(
                 progress("analysing", done, len(regions))
             scan = Scan(project, triggered, by_name, checked, codes, suppressions, display)
             for site in _sites(scan, rules):
-                finding = site.finding
-                key = (site.fix.span, site.fix.name) if site.fix else finding
-                sites.setdefault((site.path, finding.code, key), site)
+                finding = site.finding  # the trails of two regions can end at the same call
+                sites.setdefault((site.path, finding.code, finding.line, finding.column, finding.end_column), site)
             if len(regions) > 1:
                 project.forget()
     return sorted(
@@ -59,14 +58,21 @@ def _survey(project: Project, progress: Progress | None) -> list[dict[str, list[
 
 
 def _sites(scan: Scan, rules: list[Rule]) -> Iterator[Site]:
-    for rule in rules:
-        for hit in rule.find(scan):
-            try:
-                is_target = hit.module.path in scan.project.files.targets
-                if is_target and not scan.suppressions.cover(hit.module, hit.where, rule.code):
-                    yield Site(hit.module.path, _finding(scan, rule, hit), hit.fix)
-            except FileError as error:
-                scan.project.fail(error)
+    try:
+        hits = [(rule, hit) for rule in rules for hit in rule.find(scan)]
+    except RecursionError:
+        hits = []
+        for path in scan.triggered:
+            scan.project.fail(
+                FileError(path, "an expression here, or in another file of its package, is nested too deeply")
+            )
+    for rule, hit in hits:
+        try:
+            is_target = hit.module.path in scan.project.files.targets
+            if is_target and not scan.suppressions.cover(hit.module, hit.where, rule.code):
+                yield Site(hit.module.path, _finding(scan, rule, hit), hit.fix)
+        except FileError as error:
+            scan.project.fail(error)
 
 
 def _finding(scan: Scan, rule: Rule, hit: Hit) -> Finding:

@@ -28,7 +28,7 @@ from avgfix.analysis.values import (
 _MAX_LAYERS = 5
 _FOLLOW_BY_HAND = "make sure that it ends in one of the plugin's helpers, then suppress this finding"
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
-_FRESH_CALLS = ("dict", "list", "set", "defaultdict", "OrderedDict", "deque", "copy", "deepcopy")
+_FRESH_CALLS = ("dict", "list", "set", "defaultdict", "OrderedDict", "deque", "copy", "deepcopy", "field")
 _UNREAD = ("clear", "append", "add", "extend", "insert", "update", "remove", "discard", "index", "count")
 
 
@@ -314,18 +314,27 @@ class Flow:
 
     def fill(self, module: Module, container: ast.expr, cargo: Cargo) -> None:
         """Note that a container is changed in place, so that it now holds the cargo."""
-        if isinstance(container, (ast.Attribute, ast.Subscript)):
+        if isinstance(container, ast.Subscript):
             self.store(module, container, cargo)
             return
-        bindings = set()
-        if isinstance(container, ast.Name):
+        is_unshared = False
+        if isinstance(container, ast.Attribute):
+            self.store(module, container, cargo)
+            stores = [*module.attributes[container.attr], *module.bindings.get(container.attr, ())]
+            is_unshared = any(_is_made_here(assigned_to(module, store)) for store in stores)
+        elif isinstance(container, ast.Name):
             bindings = self.resolver.definitions(module, container)
             if isinstance(container.ctx, ast.Store):
                 bindings.add(Place(module, container))
-        for binding in bindings:
-            self.bind(binding, cargo)
-        if cargo.layers and not (bindings and all(map(_is_unshared, bindings))):
-            self.lose(module, container, cargo, "AVG is put into a container that others hold too")
+            for binding in bindings:
+                self.bind(binding, cargo)
+            is_unshared = bool(bindings) and all(map(_is_unshared, bindings))
+        if cargo.layers and not is_unshared:
+            self.lose(module, container, cargo, "AVG is put into an object that others may hold too")
+
+
+def _is_made_here(value: ast.expr | None) -> bool:
+    return isinstance(value, _FRESH) or (isinstance(value, ast.Call) and last_name(value) in _FRESH_CALLS)
 
 
 def _is_unshared(binding: Place) -> bool:
@@ -334,6 +343,4 @@ def _is_unshared(binding: Place) -> bool:
     parent = module.parent[node]
     if isinstance(parent, ast.arguments):
         return node is parent.kwarg
-    value = assigned_to(module, node)
-    is_made = isinstance(value, _FRESH) or (isinstance(value, ast.Call) and last_name(value) in _FRESH_CALLS)
-    return is_made or isinstance(node, ast.alias) or isinstance(parent, ast.AugAssign)
+    return _is_made_here(assigned_to(module, node)) or isinstance(node, ast.alias) or isinstance(parent, ast.AugAssign)

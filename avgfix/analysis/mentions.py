@@ -71,7 +71,7 @@ def _picked_from_the_class(scan: Scan) -> list[Place]:
 
 def _strings(scan: Scan) -> Iterator[Place]:
     if scan.reads_ops_by_name:
-        paths = scan.paths(Trigger.AVG, Trigger.AVG_TEXT, Trigger.AVG_TITLE)
+        paths = scan.paths(Trigger.AVG, Trigger.AVG_TEXT)
         # The string alone is too common to make a broken file an error.
         readers = set(scan.paths(*OP_NAME_READERS))
         modules = (module for path in paths for module in scan.project.modules([path], may_hold_site=path in readers))

@@ -19,6 +19,12 @@ from avgfix.tree.layout import Layout, is_project_root, is_within, upwards
 
 _CACHE_BYTES = 16_000_000
 _IMPORTS = (re.compile(rb"from[ \t]+(\w+|\.+)"), re.compile(rb"import[ \t]+(\w+)"))
+_ASCII = bytes(range(128))
+
+
+def _folded(data: bytes) -> bytes:
+    """Fold look-alike letters, as Python does in names."""
+    return unicodedata.normalize("NFKC", data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 class Project:
@@ -69,10 +75,8 @@ class Project:
             return b""
         if b"\0" in data:  # UTF-16, which is reported if it may hold a site
             data = data.replace(b"\0", b"")
-        if not data.isascii():  # Python folds look-alike letters in names
-            text = data.decode(errors="surrogateescape")
-            if not unicodedata.is_normalized("NFKC", text):
-                data = unicodedata.normalize("NFKC", text).encode(errors="surrogateescape")
+        if not data.isascii() and re.search(rb"[A-Za-z_]", _folded(data.translate(None, _ASCII))):
+            data = _folded(data)
         return data
 
     def _cached(self, path: str) -> bytes:
@@ -107,8 +111,9 @@ class Project:
 
     def is_helper(self, path: str) -> bool:
         if self.helper:
-            location = path.removesuffix(".py").removesuffix(os.sep + "__init__")
-            if location.endswith(os.sep + self.helper.replace(".", os.sep)):
+            location = path.removesuffix(".py").removesuffix(f"{os.sep}__init__")
+            root = location.removesuffix(os.sep + self.helper.replace(".", os.sep))
+            if root != location and not self.layout.is_package(root):  # or it would only end with the helper's name
                 return True
         return bool(read_stamp(self._cached(path)))
 

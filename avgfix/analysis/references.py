@@ -98,20 +98,25 @@ class References:
     def related(self, one: Place, other: Place) -> bool:
         return one in self.resolver.lineage(other) or other in self.resolver.lineage(one)
 
-    def methods(self, name: str, near: Module, *, vital: bool = True) -> Iterator[Place]:
+    def methods(self, name: str, near: Module) -> Iterator[Place]:
         """Yield every method of this name."""
-        for module in self.project.modules(self.project.mentioning(name, near), may_hold_site=vital):
+        for module in self.project.modules(self.project.mentioning(name, near), may_hold_site=False):
             for binding in module.bindings.get(name, ()):
                 if isinstance(binding, Function) and class_of(module, binding):
                     yield Place(module, binding)
 
     def overrides(self, method: Place, *, vital: bool = True) -> list[Place]:
-        owner = class_of(*method)
-        return [
-            other
-            for other in (self.methods(bound_name(method.node), method.module, vital=vital) if owner else ())
-            if (subclass := class_of(*other)) and owner in self.resolver.lineage(subclass)[1:]
+        family = list(filter(None, [class_of(*method)]))
+        for owner in family:  # grows, as subclasses are found
+            for module, node in self.readers(owner, vital=vital):
+                subclass = Place(module, module.statement(node))
+                if subclass not in family and owner in self.resolver.lineage(subclass):
+                    family.append(subclass)
+        name = bound_name(method.node)
+        bindings = [
+            Place(module, node) for module, subclass in family[1:] for node in module.bindings_in(subclass, name)
         ]
+        return [binding for binding in bindings if isinstance(binding.node, Function)]
 
     def _arguments(self, parameter: Place) -> list[Place] | None:
         """List what is passed for a parameter, or return None if that cannot be told."""

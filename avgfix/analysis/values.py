@@ -122,22 +122,22 @@ class Resolver:
         self.project, self._arguments = project, arguments
         self._known: dict[object, Values] = {}
         self._open: set[object] = set()
-        self._cuts = 0
+        self._provisional: dict[object, Values] | None = None
 
     def _remembered(self, key: object, compute: Callable[[], Values]) -> Values:
-        if key in self._known:
-            return self._known[key]
+        """Answer each question once. An answer found inside a cycle may lack values, so it lasts for one query only."""
+        for answers in (self._known, self._provisional or {}):
+            if key in answers:
+                return answers[key]
         if key in self._open or len(self._open) > _MAX_DEPTH:
-            self._cuts += key in self._open
+            self._provisional = self._provisional or {}
             return NOTHING if key in self._open else UNKNOWN
         self._open.add(key)
-        cuts = self._cuts
         values = compute()
         self._open.remove(key)
-        if self._open and cuts != self._cuts:  # part of a cycle, so the answer may be incomplete
-            self._known[key] = values | {Vague.OPEN}
-        else:
-            self._known[key] = values
+        if not self._open:
+            self._provisional = None
+        (self._known if self._provisional is None else self._provisional)[key] = values
         return values
 
     def values(self, module: Module, node: ast.AST) -> Values:

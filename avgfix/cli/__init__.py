@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 from typing import Any
@@ -22,6 +23,7 @@ class _Group(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")  # a path or a source line may not fit the locale
+        gc.set_threshold(100_000)  # syntax trees are many small objects, which the default would scan again and again
         try:
             return super().invoke(ctx)
         except AvgfixError as error:

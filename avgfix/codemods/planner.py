@@ -33,17 +33,19 @@ class Planner:
         self._copies: defaultdict[str, set[str]] = defaultdict(set)  # the helpers that each copy must have
 
     def plan(self, sites: Iterable[Site]) -> None:
-        fixes: defaultdict[str, dict[object, Fix]] = defaultdict(dict)
+        fixes: defaultdict[str, list[Fix]] = defaultdict(list)
         for site in sites:
             if site.fix and site.fix.action is Action.COPY:
                 self._copies.setdefault(site.fix.name, set())
             elif site.fix:
-                fixes[site.path][site.fix] = site.fix
+                fixes[site.path].append(site.fix)
         for path, file_fixes in fixes.items():
             try:
-                self._rewrite(path, file_fixes.values())
+                self._rewrite(path, file_fixes)
             except FileError as error:
                 self.errors.append(error)
+            except RecursionError:
+                self.errors.append(FileError(path, "a call here is nested too deeply to rewrite"))
             self.project.forget()
         for path, needed in self._copies.items():
             try:

@@ -13,7 +13,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterator
-from types import FrameType, FunctionType
+from types import FrameType
 from typing import Any
 
 LOG = "events.log"
@@ -29,6 +29,11 @@ _OPERATORS = {
     "_reduce_scatter_base_": "reduce_scatter_tensor",
     "reduce_scatter_tensor_coalesced_": "reduce_scatter_tensor_coalesced",
 }
+_FUNCTIONAL_OPERATORS = {
+    name: name.removesuffix("_")
+    for collective in ("all_reduce", "all_reduce_coalesced")
+    for name in (collective, f"{collective}_")
+} | {name: name for name in ("reduce_scatter_tensor", "reduce_scatter_tensor_coalesced")}
 # The methods of a group that is written in Python, or of a backend that is called directly.
 _METHODS = {operator.removesuffix("_"): collective for operator, collective in _OPERATORS.items()}
 _METHODS["reduce_scatter_single"] = "reduce_scatter_tensor"
@@ -42,7 +47,7 @@ _ROUTES = {
 }
 
 _logging_threads: set[int] = set()  # a group that forwards an AVG to another must not count twice
-_keep_alive: list[object] = []
+_libraries: list[object] = []  # a kernel lasts only as long as its library
 
 
 def _log(*event: object) -> None:
@@ -94,11 +99,23 @@ def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     return function
 
 
-def _watched(function: Callable[..., Any], collective: str, is_avg: Callable[[Any], bool]) -> Callable[..., Any]:
+def _is_avg(argument: Any) -> bool:
+    """Recognise AVG as an op, in a collective's options, as the dispatcher boxes it, or by name."""
+    torch = sys.modules["torch"]
+    ops = torch.distributed.ReduceOp
+    if isinstance(argument, torch.ScriptObject):
+        return bool(argument._has_method("op") and argument.op() == int(ops.AVG))
+    if isinstance(argument, str):
+        return argument == "avg"
+    op = getattr(argument, "reduceOp", None) if type(argument).__name__.endswith("Options") else argument
+    return type(op) in (ops, ops.RedOpType) and bool(op == ops.AVG)
+
+
+def _watched(function: Callable[..., Any], collective: str) -> Callable[..., Any]:
     @functools.wraps(function)
     def watched(*args: Any, **kwargs: Any) -> Any:
         thread = _thread.get_ident()
-        if thread in _logging_threads or not any(map(is_avg, (*args, *kwargs.values()))):
+        if thread in _logging_threads or not any(map(_is_avg, (*args, *kwargs.values()))):
             return function(*args, **kwargs)
         _log_avg(collective)
         _logging_threads.add(thread)
@@ -110,17 +127,13 @@ def _watched(function: Callable[..., Any], collective: str, is_avg: Callable[[An
     return _uncompiled(watched)
 
 
-def _watch_operators(torch: Any) -> None:
+def _watch_operators(torch: Any, namespace: str, operators: dict[str, str]) -> None:
     """Stand in the dispatcher, where calls from C++ and from every thread pass."""
-    library = torch.library.Library("c10d", "IMPL")
+    library = torch.library.Library(namespace, "IMPL")
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    avg = int(torch.distributed.ReduceOp.AVG)
-
-    def is_avg(argument: Any) -> bool:
-        return isinstance(argument, torch.ScriptObject) and argument._has_method("op") and argument.op() == avg
 
     def kernel(operator: Any, collective: str) -> Callable[..., Any]:
-        watched = _watched(operator.redispatch, collective, is_avg)
+        watched = _watched(operator.redispatch, collective)
 
         def redispatch(keys: Any, *args: Any, **kwargs: Any) -> Any:
             is_traced = keys.has(torch._C.DispatchKey.Meta)  # nothing reaches a backend
@@ -128,47 +141,40 @@ def _watch_operators(torch: Any) -> None:
 
         return _uncompiled(redispatch)
 
-    if not torch.classes.c10d.ReduceOp()._has_method("op"):
-        raise RuntimeError("its dispatcher does not tell one op from another")
-    for name, collective in _OPERATORS.items():
-        library.impl(name, kernel(getattr(torch.ops.c10d, name).default, collective), "BackendSelect", with_keyset=True)
-    _keep_alive.append(library)
+    for name, collective in operators.items():
+        operator = getattr(getattr(torch.ops, namespace), name).default
+        library.impl(name, kernel(operator, collective), "BackendSelect", with_keyset=True)
+    _libraries.append(library)
 
 
-def _watch_classes(torch: Any) -> None:
-    dist = torch.distributed
-    seen: set[type] = set()
+def _watch_methods(cls: type) -> None:
+    for name in _METHODS.keys() & vars(cls).keys():
+        setattr(cls, name, _watched(getattr(cls, name), _METHODS[name]))
 
-    def is_avg(argument: Any) -> bool:
-        op = (
-            argument.reduceOp
-            if type(argument).__name__.endswith("Options") and hasattr(argument, "reduceOp")
-            else argument
-        )
-        return type(op) in (dist.ReduceOp, dist.ReduceOp.RedOpType) and bool(op == dist.ReduceOp.AVG)
 
-    def watch(cls: type, only_python: bool) -> None:
-        seen.add(cls)
-        for name in _METHODS.keys() & vars(cls).keys():
-            if not only_python or isinstance(vars(cls)[name], FunctionType):
-                setattr(cls, name, _watched(getattr(cls, name), _METHODS[name], is_avg))
-
-    original = dist.ProcessGroup.__init__
+def _watch_subclasses(base: Any) -> None:
+    """Watch each group that is written in Python from its first instance on, when its class is complete."""
+    seen, original = set(base.__mro__), base.__init__
 
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         for cls in set(type(self).__mro__) - seen:
-            watch(cls, only_python=True)
+            seen.add(cls)
+            _watch_methods(cls)
         original(self, *args, **kwargs)
 
-    dist.ProcessGroup.__init__ = initialise
-    watch(torch._C._distributed_c10d.Backend, only_python=False)
+    base.__init__ = initialise
 
 
 def _watch(torch: Any) -> None:
     try:
         if torch.distributed.is_available():
-            _watch_classes(torch)
-            _watch_operators(torch)
+            _watch_subclasses(torch.distributed.ProcessGroup)
+            _watch_methods(torch._C._distributed_c10d.Backend)
+            if torch.classes.c10d.ReduceOp()._has_method("op"):
+                _watch_operators(torch, "c10d", _OPERATORS)
+            else:  # an older dispatcher cannot tell one op from another, so stand one step earlier
+                _watch_methods(torch.distributed.ProcessGroup)
+                _watch_operators(torch, "_c10d_functional", _FUNCTIONAL_OPERATORS)
     except Exception as error:  # the job must run on, and the report must not look clean
         _log("blind", f"torch {torch.__version__}: {error}")
     else:
@@ -203,7 +209,7 @@ class _AfterTorch:
 
 def _forked() -> None:
     _log("process")
-    if _keep_alive:
+    if _libraries:
         _log("torch")
 
 

@@ -84,3 +84,13 @@ def rewritten_before(x):
 
     all_reduce_avg(x)
     safe_reduce(x, 0, dist.ReduceOp.AVG)
+
+
+class Tracked:
+    def __init__(self, tracker):
+        self.tracker, self.options = tracker, {}
+
+    def step(self, x, op=dist.ReduceOp.AVG):
+        self.options.update(op=op)
+        dist.all_reduce(x, **self.options)  # expect: AVG002
+        self.tracker.update(op=op)  # expect: AVG004

@@ -92,3 +92,14 @@ def turned_off(m):
 def a_namesake_helper(m, set_force_sum_reduction_for_comms):
     fully_shard(m)  # expect: FSDP001
     set_force_sum_reduction_for_comms(m)
+
+
+def aliases_in_a_cycle(blocks):
+    first = fully_shard
+    for block in blocks:
+        if block:
+            second = first
+        if block.inner:
+            first = second
+        first(block)  # expect: FSDP001
+        second(block)  # expect: FSDP001

@@ -124,3 +124,15 @@ class Reduction(enum.Enum):
 def by_enum(x, name):
     dist.all_reduce(x, Reduction.MEAN.value)  # expect: AVG002
     dist.all_reduce(x, Reduction[name].value)  # expect: AVG002
+
+
+class Meter:
+    def update(self, x, op):
+        dist.all_reduce(x, op)  # expect: AVG002
+
+
+def _named_like_a_dicts_method(meter, x):
+    meter.update(x, op=dist.ReduceOp.AVG)
+
+
+_named_like_a_dicts_method(Meter(), None)

@@ -240,3 +240,7 @@ def check_torch_compile():
     for dtype in (torch.float32, torch.float16):
         holds(step(tensor := mine(2, dtype=dtype)), 2 * MEAN + 1)
         holds(tensor, MEAN)
+    either = torch.compile(lambda tensor, op: plugin.safe_all_reduce(tensor, op), fullgraph=True, backend="aot_eager")
+    for op, expected in [(AVG, MEAN), (dist.ReduceOp.MAX, SIZE), (AVG, MEAN)]:
+        either(tensor := mine(2), op)
+        holds(tensor, expected)

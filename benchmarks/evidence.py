@@ -1,0 +1,136 @@
+"""Trains real verl with and without the patch, and writes docs/evidence.md and its plot."""
+
+import json
+import platform
+import re
+import shutil
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from matplotlib import pyplot
+
+from benchmarks import table
+from tests import sft
+from tests.support import ROOT
+from tests.support.processes import AVGFIX, environment, run, torchrun
+from tests.support.wheels import unpack
+
+HERE = Path(__file__).parent
+PAGE = ROOT / "docs/evidence.md"
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder, self.runs = folder, 0
+        self.trees = {name: unpack("verl==0.9.1", folder / name) for name in ("unpatched", "patched")}
+        run([*AVGFIX, "apply", self.trees["patched"] / "verl"])
+
+    def train(self, tree, backend, seed=0, overrides=(), **options):
+        inputs = self.folder / f"inputs-{seed}"
+        if not inputs.exists():
+            sft.make_inputs(inputs, seed)
+        self.runs += 1
+        print(f"run {self.runs}: {tree} on {backend}, seed {seed}", flush=True)
+        overrides = [f"trainer.seed={seed}", *overrides]
+        return sft.train(
+            self.trees[tree], inputs, self.folder / f"run-{self.runs}", backend, overrides=overrides, **options
+        )
+
+
+def compared(training, native):
+    if training.returncode:
+        return "fails: AVG refused" if "refuses ReduceOp.AVG" in training.output else "fails for another reason"
+    return "identical" if (training.metrics, training.weights) == (native.metrics, native.weights) else "DIFFERENT"
+
+
+def seeds(lab):
+    setups = [(f"2 ranks, seed {seed}", {"seed": seed}) for seed in range(6)]
+    setups.append(("HSDP 2 x 2, seed 0", {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}))
+    rows = []
+    for name, options in setups:
+        native = lab.train("unpatched", "gloo", **options)
+        assert native.returncode == 0 and native.weights, native.output
+        results = [compared(lab.train(tree, "refuse", **options), native) for tree in ("unpatched", "patched")]
+        rows.append((name, f"{native.metrics['train/loss'][-1]:.4f}", *results))
+    return table(["Run", "Last loss, native AVG", "Unpatched, refusing", "Patched, refusing"], rows)
+
+
+def curves(lab):
+    styles = {
+        "native AVG (gloo)": ("unpatched", "gloo", {"color": "#9ecae1", "linewidth": 5}),
+        "patched, on a backend that divides twice": ("patched", "double", {"color": "#08306b", "linewidth": 1.2}),
+        "unpatched, on that backend": ("unpatched", "double", {"color": "#d94801", "linewidth": 1.6}),
+    }
+    runs = {label: lab.train(tree, backend, steps=100) for label, (tree, backend, _) in styles.items()}
+    figure, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    for label, training in runs.items():
+        axes.plot(range(1, 101), training.metrics["train/loss"], label=label, **styles[label][2])
+    axes.set(xlabel="step", ylabel="logged training loss (log scale)", yscale="log")
+    axes.set_title("verl 0.9.1 SFT, FSDP2, 2 CPU ranks: all three runs exit 0", loc="left")
+    axes.set_yticks([0.1, 0.2, 0.5, 1, 2, 5], ["0.1", "0.2", "0.5", "1", "2", "5"])
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(PAGE.with_name("training-loss.png"), dpi=130)
+    native = runs["native AVG (gloo)"]
+    assert not any(training.returncode for training in runs.values())
+
+    def ratios(training, name):
+        values = {round(a / b, 3) for a, b in zip(training.metrics[name], native.metrics[name], strict=True)}
+        return ", ".join(f"{value:g}" for value in sorted(values))
+
+    names = ("train/loss", "val/loss", "train/grad_norm")
+    rows = [
+        (
+            label,
+            *(ratios(training, name) for name in names),
+            "identical" if training.weights == native.weights else "differ",
+        )
+        for label, training in list(runs.items())[1:]
+    ]
+    return table(
+        ["Ratio to native AVG, at every step", "Training loss", "Validation loss", "Gradient norm", "Weights"], rows
+    )
+
+
+def audits(lab):
+    blocks = []
+    for tree, title in (("unpatched", "Before `apply`:"), ("patched", "After it:")):
+        output = lab.train(tree, "gloo", prefix=[*AVGFIX, "audit", "--"]).output
+        report = re.search(r"avgfix audit:.*?reached a process group[^\n]*", output, re.DOTALL)[0]
+        blocks.append(f"{title}\n\n```\n{report.replace(f'{lab.trees[tree]}/', '')}\n```\n")
+    return "\n".join(blocks)
+
+
+def monkeypatch(lab):
+    folder = lab.folder / "comparison"
+    for package in ("unpatched", "rewritten"):
+        (folder / package).mkdir(parents=True)
+        (folder / package / "__init__.py").touch()
+        shutil.copy(HERE / "programs.py", folder / package)
+    run([*AVGFIX, "apply", folder / "rewritten"])
+    run([*torchrun(2), HERE / "monkeypatch_cases.py", folder / "results.json"], env=environment(paths=[folder]))
+    results = json.loads((folder / "results.json").read_text())
+    rows = []
+    for case in results["avgfix"]:
+        name, right = case.split(" | ")
+        answers = (results[cure][case] for cure in ("monkeypatch", "avgfix"))
+        rows.append((name, right, *(answer if answer == right else f"**{answer}**" for answer in answers)))
+    return table(["Case", "Right answer", "Monkeypatch", "avgfix"], rows)
+
+
+def setup(lab):
+    return f"Measured on {platform.machine()} CPUs, with Python {platform.python_version()} and torch {version('torch')}.\n"
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        lab = Lab(Path(folder).resolve())
+        for section in (setup, monkeypatch, audits, curves, seeds):
+            start, end, text = f"<!-- {section.__name__} -->\n", "<!-- end -->", section(lab)
+            head, _, rest = PAGE.read_text().partition(start)
+            PAGE.write_text(head + start + text + rest[rest.index(end) :])
+
+
+if __name__ == "__main__":
+    main()

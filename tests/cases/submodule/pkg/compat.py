@@ -1,0 +1,1 @@
+from torch.distributed import ReduceOp, all_reduce
