@@ -1,0 +1,39 @@
+"""The documentation's links lead somewhere, and its examples run."""
+
+import re
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.trees import avgfix, found, snapshot, write
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_python_examples(verl, capsys):
+    helpers, program = blocks("guides.md", "python")
+    before = snapshot(verl)
+    exec(program, {})
+    assert "verl/a.py 5 AVG001" in capsys.readouterr().out and snapshot(verl) == before
+    write(verl.parent, {"acme_verl/collectives.py": helpers})
+    avgfix("apply", "verl", "--helper=acme_verl.collectives")
+    assert found(verl) == []
+
+
+def test_the_example_settings(verl):
+    write(verl.parent, {"pyproject.toml": blocks("commands.md", "toml")[0]})
+    assert "+from vendor.collectives import" in avgfix("patch", "verl").stdout
