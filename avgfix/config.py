@@ -98,9 +98,9 @@ def _pattern(pattern: str, base: str) -> str:
     """Anchor a pattern with a slash in it. One without matches a name at any depth."""
     import glob
 
-    pattern = pattern.rstrip("/").removeprefix("**/") if pattern.count("/") - pattern.endswith("/") < 2 else pattern
+    pattern = pattern.rstrip("/")
     if pattern.startswith("**/"):
-        return "*" + pattern.rstrip("/").removeprefix("**")
+        return pattern
     return os.path.normpath(os.path.join(glob.escape(base), pattern)) if "/" in pattern else pattern
 
 

@@ -1,9 +1,10 @@
-"""Trains real verl with and without the patch, and writes docs/evidence.md and its plot."""
+"""Trains real verl with and without the patch, and writes docs/evidence.md. Arguments pick sections."""
 
 import json
 import platform
 import re
 import shutil
+import sys
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -69,6 +70,7 @@ def curves(lab):
     axes.set(xlabel="step", ylabel="logged training loss (log scale)", yscale="log")
     axes.set_title("verl 0.9.1 SFT, FSDP2, 2 CPU ranks: all three runs exit 0", loc="left")
     axes.set_yticks([0.1, 0.2, 0.5, 1, 2, 5], ["0.1", "0.2", "0.5", "1", "2", "5"])
+    axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)
     figure.savefig(PAGE.with_name("training-loss.png"), dpi=130)
@@ -120,13 +122,16 @@ def monkeypatch(lab):
 
 
 def setup(lab):
-    return f"Measured on {platform.machine()} CPUs, with Python {platform.python_version()} and torch {version('torch')}.\n"
+    software = f"Python {platform.python_version()} and torch {version('torch')}"
+    return f"Measured on {platform.machine()} CPUs, with {software}.\n"
 
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder).resolve())
         for section in (setup, monkeypatch, audits, curves, seeds):
+            if sys.argv[1:] and section.__name__ not in sys.argv[1:]:
+                continue
             start, end, text = f"<!-- {section.__name__} -->\n", "<!-- end -->", section(lab)
             head, _, rest = PAGE.read_text().partition(start)
             PAGE.write_text(head + start + text + rest[rest.index(end) :])

@@ -59,6 +59,12 @@ def test_a_line_that_outgrows_the_limit_is_broken(check_rewritten, tmp_path):
     check_rewritten(HEAD.format("safe_reduce") + diff)
 
 
+def test_a_pragma_stays_on_its_line(check_rewritten, tmp_path):
+    write(tmp_path, {"pyproject.toml": "[tool.black]\nline-length = 44\n"})
+    diff = "-d.reduce(x, 0, d.ReduceOp.AVG)  # noqa: F821\n+safe_reduce(x, 0, d.ReduceOp.AVG)  # noqa: F821"
+    check_rewritten(HEAD.format("safe_reduce") + diff)
+
+
 SHARDS = {
     "statement": " fully_shard(m, mesh=g)  # root\n+@(m)",
     "lines": " fully_shard(\n     m.layers[i],\n )\n+@(m.layers[i])",

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from avgfix import api
 from tests.support.processes import commit_all, git, run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write
 
@@ -113,3 +114,12 @@ def test_a_patch_starts_at_the_git_root_and_is_the_same_from_anywhere(tmp_path):
     git(repository, "am", "../mail")
     assert found(repository) == [] and git(repository, "status", "--porcelain").stdout == ""
     assert avgfix("patch", repository, "--mbox").stdout == ""
+
+
+def test_a_mere_string_does_not_make_the_whole_tree_worth_parsing(verl):
+    model = 'class Model:\n    pooling = "avg"\n'
+    write(verl, {"model.py": model, "placements.py": "from torch.distributed.tensor import Partial\n"})
+    write(verl, {f"user{index}.py": "def f(model):\n    return model.pooling\n" for index in range(20)})
+    activities = []
+    api.scan(verl, progress=lambda activity, done, total: activities.append(activity))
+    assert activities.count("analysing package") == 3  # once for each file that is parsed

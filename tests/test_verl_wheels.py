@@ -1,6 +1,7 @@
 """Every release of verl."""
 
 import csv
+import json
 import sys
 
 import pytest
@@ -55,20 +56,18 @@ def test_release(version, tmp_path):
 
 @pytest.mark.parametrize("version", ["0.6.1", "0.9.1"])
 @pytest.mark.parametrize("flags", [(), ("--helper=avgfix.plugin",), ("--helper=vendor.module",)])
-def test_the_result_passes_verls_linter(version, flags, tmp_path):
+def test_the_result_adds_nothing_for_verls_linter(version, flags, tmp_path):
     root = unpack(f"verl=={version}", tmp_path)
-    written = [
-        line.removeprefix("wrote ")
-        for line in avgfix("apply", "verl", *flags).stdout.splitlines()
-        if line.startswith("wrote ")
-    ]
-    ruff, common = [sys.executable, "-m", "ruff"], ["--isolated", "--no-cache", "--line-length=120", *written]
-    assert len(written) == 4 + (not flags) and "0.12.2" in run([*ruff, "--version"]).stdout
-    rules = ["--select=E,F,UP,B,I,G", "--config=lint.isort.known-first-party=['verl']", "--output-format=concise"]
-    # verl's own code breaks these, in lines that avgfix does not touch.
-    run([*ruff, "check", *rules, "--ignore=E731,G004,UP045,B007,UP035,UP007", *common], cwd=root)
-    run(
-        [*ruff, "check", *rules, *common[:3], *(path for path in written if "_avgfix" in path), "verl/__init__.py"],
-        cwd=root,
-    )
-    run([*ruff, "format", "--check", *common], cwd=root)
+    ruff, common = [sys.executable, "-m", "ruff"], ["--isolated", "--no-cache", "--line-length=120"]
+    rules = ["--select=E,F,UP,B,I,G", "--config=lint.isort.known-first-party=['verl']", "--output-format=json"]
+
+    def complaints(paths):
+        output = run([*ruff, "check", *common, *rules, "--exit-zero", *paths], cwd=root).stdout
+        return sorted((item["filename"], item["code"], item["message"]) for item in json.loads(output))
+
+    paths = sorted({site["path"] for site in SITES if site["version"] == version})
+    verls_own = complaints(paths)  # B007 and E731, in lines that avgfix does not touch
+    avgfix("apply", "verl", *flags)
+    paths += [] if flags else ["verl/_avgfix.py"]
+    assert complaints(paths) == verls_own and "0.12.2" in run([*ruff, "--version"]).stdout
+    run([*ruff, "format", "--check", *common, *paths], cwd=root)

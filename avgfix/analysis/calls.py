@@ -4,39 +4,20 @@ from __future__ import annotations
 
 import ast
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from avgfix.analysis import torch_names
-from avgfix.analysis.cargo import Cargo, Form, Slot, Strength, constant_key
-from avgfix.analysis.module import Function, Module, attribute_read, bound_name, last_name, root_of, text_of
+from avgfix.analysis.cargo import Argument, Cargo, Form, Slot, Strength
+from avgfix.analysis.library_calls import through_function, through_method
+from avgfix.analysis.module import Module
+from avgfix.analysis.syntax import Function, attribute_read, bound_name, decorated, last_name, root_of
 from avgfix.analysis.trail import Arrival, Loss
-from avgfix.analysis.values import Defined, External, Instance, Place, Vague, Value, Values, decorated, external_names
+from avgfix.analysis.values import Defined, External, Instance, Place, Vague, Value, Values, external_names
 
 if TYPE_CHECKING:
     from avgfix.analysis.flow import Flow
 
-_LOOKS = {"print", "isinstance", "issubclass", "type", "len", "bool", "id", "hash", "hasattr", "dir", "any", "all"}
-_SPELLS = {"builtins.str", "builtins.repr", "builtins.format"}
-_LISTS = {f"builtins.{name}" for name in ("list", "tuple", "set", "frozenset", "sorted", "reversed", "iter")}
-_MAPPINGS = {"builtins.dict", "collections.OrderedDict", "types.MappingProxyType"}
-_COPIES = {"copy.copy", "copy.deepcopy", "typing.cast", "builtins.staticmethod"}
-_RECORDS = {"types.SimpleNamespace", "argparse.Namespace", "dataclasses.replace"}
-_LOGS = {"debug", "info", "warning", "warn", "error", "exception", "critical", "format"}
-_CHECKS = re.compile(r"assert(Equal|NotEqual|Is|IsNot|In|NotIn|_called\w*|_any_call)")
 _REDUCTION = re.compile(r"reduce|sync|comm|scatter", re.IGNORECASE)
-
-
-class Argument(NamedTuple):
-    """Cargo at a position or under a keyword. With neither, it comes from a `*` or a `**`, and could be anywhere."""
-
-    module: Module
-    call: ast.Call
-    callee: ast.expr
-    cargo: Cargo
-    node: ast.expr
-    position: int | None = None
-    keyword: str | None = None
-    by_keyword: bool = False
 
 
 class Calls:
@@ -77,7 +58,9 @@ class Calls:
         for callee in (callees - {Vague.OPEN}) or {Vague.UNKNOWN}:
             if isinstance(callee, External):
                 self._external(argument, callee.name)
-            elif not (self._common_method(argument) if callee is Vague.UNKNOWN else self._enter(argument, callee)):
+            elif callee is Vague.UNKNOWN and through_method(self.flow, argument):
+                pass
+            elif not self._enter(argument, callee):
                 self._guess(argument)
 
     def _lose(self, argument: Argument, cause: str, advice: str = USE_HELPERS) -> None:
@@ -150,7 +133,7 @@ class Calls:
 
     def _external(self, argument: Argument, name: str) -> None:
         module, call, _, cargo = argument[:4]
-        if torch_names.collective(name) or self._library_call(argument, name):
+        if torch_names.collective(name) or through_function(self.flow, argument, name):
             return
         if name.startswith(f"{torch_names.PLUGIN}."):
             self.flow.accounted = True
@@ -165,84 +148,9 @@ class Calls:
                 advice = 'pass "sum", and divide the result by the group\'s size'
             if not cargo.layers:
                 self.flow.losses.append(Loss(module, call, cause, advice))
-        elif not self._common_method(argument):
+        elif not through_method(self.flow, argument):
             spelled = _spelling(argument.callee) if name.startswith((".", "builtins.")) else name
             self._lose(argument, f"AVG is passed to `{spelled}`, which avgfix cannot rewrite")
-
-    # The standard library
-
-    def _library_call(self, argument: Argument, name: str) -> bool:
-        """Follow the cargo through a function whose behaviour is known. Return whether this is one."""
-        flow, (module, call, _, cargo) = self.flow, argument[:4]
-        builtin = name.removeprefix("builtins.") if name.startswith("builtins.") else ""
-        element = cargo.iterated()
-        if builtin in _LOOKS or builtin.endswith(("Error", "Exception")) or name in ("warnings.warn", "pprint.pprint"):
-            flow.inspected(cargo)
-        elif name in _SPELLS:
-            flow.printed(module, call, cargo)
-        elif name in _COPIES or (torch_names.is_op_enum(name) and cargo.form is Form.OP):
-            flow.carry(module, call, cargo)
-        elif name in _LISTS:
-            flow.carry(module, call, element and element.packed(Slot.ITEM))
-        elif builtin == "next":
-            flow.carry(module, call, element if argument.position == 0 else cargo)
-        elif builtin in ("zip", "enumerate"):
-            index = 1 if builtin == "enumerate" else argument.position
-            flow.carry(module, call, element and element.packed(Slot.ITEM, index).packed(Slot.ITEM))
-        elif name in _MAPPINGS:
-            for entry in _entries(argument):
-                flow.carry(module, call, entry)
-        elif builtin == "vars" and cargo.form is Form.ENUM:
-            flow.carry(module, call, cargo)
-        elif builtin == "getattr" and len(call.args) > 1:
-            self._getattr(argument)
-        elif builtin == "setattr" and argument.position == 2 and (field := text_of(call.args[1])):
-            flow.store_attribute(module, call.args[0], field, cargo)
-        elif name in _RECORDS and argument.keyword:
-            flow.store_field(module, None, argument.keyword, cargo)
-        elif name == "dataclasses.field" and argument.keyword in ("default", "default_factory"):
-            flow.carry(module, call, cargo if argument.keyword == "default" else cargo.unpacked())
-        else:
-            return False
-        return True
-
-    def _getattr(self, argument: Argument) -> None:
-        module, call, _, cargo = argument[:4]
-        if argument.position == 2:
-            self.flow.carry(module, call, cargo)
-        elif argument.position == 0 and (name := text_of(call.args[1])):
-            self.flow.read_attribute(module, call, name, cargo)
-        elif argument.position == 0 and cargo.form is Form.ENUM and not cargo.layers:
-            self.flow.pick(module, call, None)
-        elif argument.position == 0:
-            self._lose(argument, "AVG is inside an object that is read with `getattr`")
-        else:
-            self.flow.inspected(cargo)
-
-    def _common_method(self, argument: Argument) -> bool:
-        """Follow the cargo through what looks like a method of a container or a logger. Return whether it does."""
-        flow, (module, call, callee, cargo) = self.flow, argument[:4]
-        if not isinstance(callee, ast.Attribute):
-            return False
-        name, container, element = callee.attr, callee.value, cargo.iterated()
-        if name in _LOGS or name in ("index", "count", "remove", "discard") or _CHECKS.fullmatch(name):
-            flow.printed(module, call, cargo)
-        elif name in ("get", "pop", "setdefault") and argument.position == 0:
-            flow.inspected(cargo)
-        elif name in ("get", "pop", "setdefault") and argument.position == 1 and len(call.args) == 2:
-            flow.carry(module, call, cargo)
-            if name == "setdefault":
-                flow.fill(module, container, cargo.packed(Slot.VALUE, constant_key(call.args[0])))
-        elif (name in ("append", "add") and len(call.args) == 1 and not call.keywords) or name == "insert":
-            flow.fill(module, container, cargo.packed(Slot.ITEM))
-        elif name == "extend" and element:
-            flow.fill(module, container, element.packed(Slot.ITEM))
-        elif name == "update" and (entries := _entries(argument)):
-            for entry in entries:
-                flow.fill(module, container, entry)
-        else:
-            return False
-        return True
 
     # The tree's own functions
 
@@ -256,7 +164,7 @@ class Calls:
         if isinstance(callee, Defined) and isinstance(node, Function):
             is_super = isinstance(argument.callee, ast.Attribute) and last_name(argument.callee.value) == "super"
             if callee.bound and not is_super and bound_name(node) != "__init__":
-                for override in self.references.overrides(callee.place, vital=argument.cargo.strength is Strength.SURE):
+                for override in self.references.overrides(callee.place, reach=self.flow.reach(argument.cargo)):
                     self._bind_parameters(argument, override, bound=True)
             return self._bind_parameters(argument, callee.place, bound=callee.bound)
         for name in ("__init__",) if isinstance(callee, Defined) else ("__call__", "forward"):
@@ -299,13 +207,16 @@ class Calls:
             if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
             if "ClassVar" not in ast.unparse(statement.annotation)
         ]
-        fields = list(dict.fromkeys(fields))
+        fields = order = list(dict.fromkeys(fields))
         if argument.keyword:
             fields = [name for name in fields if name == argument.keyword]
         elif argument.position is not None:
             fields = fields[argument.position : argument.position + 1]
         for name in fields:
             self.flow.store_field(owner.module, owner, name, argument.cargo)
+            if any(last_name(base) == "NamedTuple" for base in getattr(owner.node, "bases", ())):
+                as_item = argument.cargo.packed(Slot.ITEM, order.index(name)).weakened(Strength.LIKELY)
+                self.flow.carry(argument.module, argument.call, as_item)
         return bool(fields)
 
     def _guess(self, argument: Argument) -> None:
@@ -317,18 +228,6 @@ class Calls:
                 self._bind_parameters(guess, method, bound=not decorated(method.node, "staticmethod"))
         advice = f"{self.USE_HELPERS}. If it is the tree's own code, annotate the object with its class"
         self._lose(argument, f"AVG is passed to `{_spelling(callee)}`, which cannot be followed", advice)
-
-
-def _entries(argument: Argument) -> list[Cargo]:
-    """Return what a mapping holds after `dict(argument)` or `update(argument)`."""
-    cargo = argument.cargo
-    if argument.by_keyword:
-        return [cargo.packed(Slot.VALUE, argument.keyword)]
-    if cargo.outer in (Slot.KEY, Slot.VALUE):
-        return [cargo]
-    pair = cargo.iterated()
-    parts = [(slot, pair.at(index)) for index, slot in enumerate((Slot.KEY, Slot.VALUE))] if pair else []
-    return [part.packed(slot) for slot, part in parts if part]
 
 
 def _spelling(node: ast.expr) -> str:

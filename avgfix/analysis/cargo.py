@@ -6,6 +6,8 @@ import ast
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
+from avgfix.analysis.module import Module
+
 
 class Form(Enum):
     OP = "the op itself"
@@ -67,3 +69,16 @@ class Cargo(NamedTuple):
 
     def weakened(self, strength: Strength) -> Cargo:
         return self._replace(strength=min(self.strength, strength))
+
+
+class Argument(NamedTuple):
+    """Cargo at a position or under a keyword. With neither, it comes from a `*` or a `**`, and could be anywhere."""
+
+    module: Module
+    call: ast.Call
+    callee: ast.expr
+    cargo: Cargo
+    node: ast.expr
+    position: int | None = None
+    keyword: str | None = None
+    by_keyword: bool = False

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from avgfix.analysis.findings import Finding, Site
 from avgfix.analysis.project import Project
@@ -30,8 +31,8 @@ def analyse(
     for last in (False, True):
         rules = [rule for rule in RULES.values() if rule.runs_last == last and rule.code in codes]
         for done, triggered in enumerate(regions):
-            if progress and not last:
-                progress("analysing", done, len(regions))
+            if progress:
+                project.on_parse = partial(progress, "analysing package", done + 1, len(regions))
             scan = Scan(project, triggered, by_name, checked, codes, suppressions, display)
             for site in _sites(scan, rules):
                 finding = site.finding  # the trails of two regions can end at the same call

@@ -6,26 +6,20 @@ Every kind of node that is not handled here loses the trail, and a lost trail is
 from __future__ import annotations
 
 import ast
+from collections import deque
 from collections.abc import Callable
 
 from avgfix.analysis.calls import Calls
 from avgfix.analysis.cargo import Cargo, Form, Slot, Strength, constant_key
-from avgfix.analysis.module import Function, Module, attribute_read, bound_name, last_name
-from avgfix.analysis.references import References
+from avgfix.analysis.module import Module
+from avgfix.analysis.references import Reach, References
+from avgfix.analysis.syntax import Function, base_of, bound_name, decorated, default_of, last_name
 from avgfix.analysis.trail import Arrival, Loss
-from avgfix.analysis.values import (
-    Defined,
-    External,
-    Instance,
-    Namespace,
-    Place,
-    assigned_to,
-    class_of,
-    decorated,
-    default_of,
-)
+from avgfix.analysis.values import Defined, External, Instance, Namespace, Place, class_of
 
 _MAX_LAYERS = 5
+_MAX_STEPS = {Strength.FAINT: 1000, Strength.SURE: 20_000}  # attributes with common names can lead everywhere
+_KEEPS_AN_OPS_NAME = ("lower", "upper", "casefold", "strip", "split", "rsplit", "rpartition", "removeprefix", "value")
 _FOLLOW_BY_HAND = "make sure that it ends in one of the plugin's helpers, then suppress this finding"
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
 _FRESH_CALLS = ("dict", "list", "set", "defaultdict", "OrderedDict", "deque", "copy", "deepcopy", "field")
@@ -41,13 +35,17 @@ class Flow:
         self.picks: list[Place] = []  # where AVG can be picked from the ReduceOp class
         self.accounted = False
         self._calls = Calls(self)
-        self._pending: list[tuple[Module, ast.AST, Cargo]] = []
+        self._pending: deque[tuple[Module, ast.AST, Cargo]] = deque()
         self._seen: set[tuple[ast.AST, Cargo]] = set()
 
     def follow(self, place: Place, cargo: Cargo) -> None:
         self.carry(*place, cargo)
-        while self._pending:
-            self._step(*self._pending.pop())
+        for _ in range(_MAX_STEPS[cargo.strength]):
+            if not self._pending:
+                return
+            self._step(*self._pending.popleft())
+        self._pending.clear()
+        self.lose(*place, cargo, "AVG spreads too widely to follow")
 
     def carry(self, module: Module, node: ast.AST, cargo: Cargo | None) -> None:
         """Note that an expression can evaluate to this cargo."""
@@ -62,13 +60,18 @@ class Flow:
         if cargo.strength is Strength.SURE:
             self.losses.append(Loss(module, node, cause, advice))
 
+    def reach(self, cargo: Cargo) -> Reach:
+        if cargo.strength is Strength.SURE:
+            return Reach.VITAL
+        return Reach.NARROW if cargo.strength is Strength.FAINT and cargo.form is not Form.ENUM else Reach.ALL
+
     def inspected(self, cargo: Cargo) -> None:
         """Note that the cargo is compared or printed, which is harmless."""
         self.accounted |= cargo.strength is Strength.SURE
 
     def printed(self, module: Module, node: ast.AST, cargo: Cargo) -> None:
         self.inspected(cargo)
-        if cargo.form is not Form.ENUM:
+        if cargo.strength > Strength.FAINT:
             self.carry(module, node, Cargo(Form.TEXT, Strength.FAINT))
 
     def _step(self, module: Module, node: ast.AST, cargo: Cargo) -> None:
@@ -99,7 +102,7 @@ class Flow:
     def _in_binop(self, module: Module, parent: ast.BinOp, node: ast.expr, cargo: Cargo) -> None:
         if isinstance(parent.op, ast.Mod):
             self.printed(module, parent, cargo)
-        else:
+        elif cargo.layers or cargo.strength > Strength.FAINT:
             self.carry(module, parent, cargo.reordered())
 
     def _in_match(self, module: Module, parent: ast.Match, node: ast.expr, cargo: Cargo) -> None:
@@ -186,7 +189,7 @@ class Flow:
         elif name == "name":
             self.inspected(cargo)
             self.carry(module, read, cargo._replace(form=Form.TEXT))
-        else:
+        elif cargo.strength > Strength.FAINT or name in _KEEPS_AN_OPS_NAME:
             self.carry(module, call or read, cargo)
 
     def _container_method(self, module: Module, read: ast.expr, name: str, cargo: Cargo) -> None:
@@ -201,10 +204,12 @@ class Flow:
             self.carry(module, call, inner.packed(Slot.ITEM, 0 if is_key else 1).packed(Slot.ITEM))
         elif call and name == "copy":
             self.carry(module, call, cargo)
-        elif name not in _UNREAD:
+        elif name not in _UNREAD and (
+            call or cargo.outer is not Slot.ITEM
+        ):  # a named tuple's fields are followed apart
             self.lose(module, call or read, cargo, f"AVG is inside an object whose `{name}` cannot be followed")
         if call and name in ("insert", "remove", "pop", "popleft") and cargo.outer is Slot.ITEM:
-            self.fill(module, (attribute_read(read) or (read,))[0], cargo.reordered())
+            self.fill(module, base_of(read), cargo.reordered())
 
     def _in_call(self, module: Module, parent: ast.Call, node: ast.expr, cargo: Cargo) -> None:
         if node is not parent.func:
@@ -286,7 +291,7 @@ class Flow:
         if (node, cargo) in self._seen:
             return
         self._seen.add((node, cargo))
-        for reader in self.references.readers(binding, vital=cargo.strength is Strength.SURE):
+        for reader in self.references.readers(binding, reach=self.reach(cargo)):
             self.carry(*reader, cargo)
         name, scope = bound_name(node), module.owner(node)
         if isinstance(scope, ast.ClassDef):
@@ -309,7 +314,7 @@ class Flow:
                 self.store_field(module, value.place if isinstance(value, Instance | Defined) else None, name, cargo)
 
     def store_field(self, module: Module, owner: Place | None, name: str, cargo: Cargo) -> None:
-        for reader, sure in self.references.field_readers(owner, name, module, vital=cargo.strength is Strength.SURE):
+        for reader, sure in self.references.field_readers(owner, name, module, reach=self.reach(cargo)):
             self.carry(*reader, cargo if sure else cargo.weakened(Strength.LIKELY))
 
     def fill(self, module: Module, container: ast.expr, cargo: Cargo) -> None:
@@ -321,7 +326,7 @@ class Flow:
         if isinstance(container, ast.Attribute):
             self.store(module, container, cargo)
             stores = [*module.attributes[container.attr], *module.bindings.get(container.attr, ())]
-            is_unshared = any(_is_made_here(assigned_to(module, store)) for store in stores)
+            is_unshared = any(_is_made_here(module.assigned_to(store)) for store in stores)
         elif isinstance(container, ast.Name):
             bindings = self.resolver.definitions(module, container)
             if isinstance(container.ctx, ast.Store):
@@ -343,4 +348,4 @@ def _is_unshared(binding: Place) -> bool:
     parent = module.parent[node]
     if isinstance(parent, ast.arguments):
         return node is parent.kwarg
-    return _is_made_here(assigned_to(module, node)) or isinstance(node, ast.alias) or isinstance(parent, ast.AugAssign)
+    return _is_made_here(module.assigned_to(node)) or isinstance(node, ast.alias) or isinstance(parent, ast.AugAssign)

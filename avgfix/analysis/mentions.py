@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from avgfix.analysis import torch_names
 from avgfix.analysis.cargo import Cargo, Form, Strength
 from avgfix.analysis.flow import Flow
-from avgfix.analysis.module import attribute_read, last_name
+from avgfix.analysis.references import Reach
+from avgfix.analysis.syntax import base_of, last_name
 from avgfix.analysis.trail import Loss, Trail
 from avgfix.analysis.triggers import OP_NAME_READERS, Trigger
 from avgfix.analysis.values import Defined, External, Place, Vague, Value
@@ -35,10 +36,13 @@ def trace(scan: Scan) -> Trail:
 def _attributes(scan: Scan) -> Iterator[tuple[Place, Cargo]]:
     for module in scan.modules(Trigger.AVG):
         for node in module.attribute_reads("AVG"):
-            base = (attribute_read(node) or (node,))[0]
+            base = base_of(node)
             strengths = [_strength(scan, base, value) for value in scan.resolver.values(module, base)]
             if any(strengths):
                 yield Place(module, node), Cargo(Form.OP, max(filter(None, strengths)))
+        for call in filter(None, map(module.call_of, module.loads.get("eval", ()))):
+            if "ReduceOp.AVG" in ast.unparse(call):
+                yield Place(module, call), Cargo(Form.OP, Strength.SURE)
         for name in module.loads.get("AVG", ()):
             if scan.resolver.names(module, name):  # imported from another library
                 yield Place(module, name), Cargo(Form.OP, Strength.FAINT)
@@ -63,7 +67,7 @@ def _picked_from_the_class(scan: Scan) -> list[Place]:
     flow = Flow(scan.references)
     for module in scan.modules(Trigger.OP_ENUM, Trigger.OLD_OP_ENUM):
         for word in ("ReduceOp", "reduce_op"):
-            for place in scan.references.spelled(word, module, exported=False, vital=False):
+            for place in scan.references.spelled(word, module, exported=False, reach=Reach.ALL):
                 if any(map(torch_names.is_op_enum, scan.resolver.names(*place))):
                     flow.follow(place, Cargo(Form.ENUM, Strength.FAINT))
     return flow.picks

@@ -7,52 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from avgfix.analysis.source import Source, parse, span_of
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
-Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+from avgfix.analysis.syntax import Comprehension, Definition, Function, attribute_read, bound_name, last_name
 
 _NAMING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 _SINGLETONS = {"ctx", "op", "ops"}  # the parser shares these nodes, so they have no one parent
-
-
-def bound_name(binding: ast.AST) -> str:
-    """Return the name that a binding node (a target, parameter, import or definition) binds."""
-    if isinstance(binding, ast.Name):
-        return binding.id
-    if isinstance(binding, ast.arg):
-        return binding.arg
-    if isinstance(binding, ast.alias):
-        return binding.asname or binding.name.partition(".")[0]
-    return getattr(binding, "name", None) or ""
-
-
-def last_name(node: ast.AST) -> str:
-    """Return the final word of `a.b.c`, `c` or a call of either."""
-    if isinstance(node, ast.Call):
-        return last_name(node.func)
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
-
-
-def text_of(node: ast.AST) -> str | None:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
-
-
-def attribute_read(node: ast.AST) -> tuple[ast.expr, str] | None:
-    """Split `a.b` or `getattr(a, "b")` into `a` and "b"."""
-    if isinstance(node, ast.Attribute):
-        return node.value, node.attr
-    is_getattr = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "getattr"
-    if is_getattr and isinstance(node, ast.Call) and len(node.args) > 1 and (name := text_of(node.args[1])):
-        return node.args[0], name
-    return None
-
-
-def root_of(node: ast.expr) -> ast.expr:
-    """Return the `a` of `a.b.c`."""
-    while read := attribute_read(node):
-        node = read[0]
-    return node
 
 
 class Module:
@@ -66,6 +24,9 @@ class Module:
         self.strings: defaultdict[str, list[ast.Constant]] = defaultdict(list)
         self.aliases: list[ast.alias] = []
         self._declarations: list[ast.Global | ast.Nonlocal] = []
+        self._variables: dict[str, defaultdict[ast.AST, list[ast.AST]]] = {}
+        self._scopes: dict[str, set[ast.AST]] = {}
+        self._reads: dict[str, defaultdict[ast.AST, list[ast.Name]]] = {}
         self._index()
 
     def _index(self) -> None:
@@ -133,12 +94,24 @@ class Module:
             node = parent
         return None
 
+    def assigned_to(self, target: ast.AST) -> ast.expr | None:
+        """Return the expression that is plainly assigned to a target, also in `a, b = x, y`."""
+        parent = self.parent[target]
+        if isinstance(parent, (ast.Assign, ast.AnnAssign, ast.NamedExpr)):
+            return parent.value
+        if isinstance(parent, (ast.Tuple, ast.List)):
+            whole = self.assigned_to(parent)
+            if isinstance(whole, (ast.Tuple, ast.List)) and len(whole.elts) == len(parent.elts):
+                starred = any(isinstance(element, ast.Starred) for element in (*whole.elts, *parent.elts))
+                return None if starred else whole.elts[parent.elts.index(target)]  # type: ignore[arg-type]
+        return None
+
     def attribute_reads(self, name: str) -> list[ast.expr]:
         reads: list[ast.expr] = [node for node in self.attributes.get(name, ()) if type(node.ctx) is ast.Load]
-        calls = [self.parent[string] for string in self.strings.get(name, ())]
-        return reads + [
-            call for call in calls if isinstance(call, ast.Call) and (attribute_read(call) or "  ")[1] == name
-        ]
+        for call in (self.parent[string] for string in self.strings.get(name, ())):
+            if isinstance(call, ast.Call) and (read := attribute_read(call)) and read[1] == name:
+                reads.append(call)
+        return reads
 
     def scope(self, node: ast.AST) -> ast.AST:
         """Return the function, class, comprehension or module in which a node is evaluated."""
@@ -166,7 +139,16 @@ class Module:
         return self.tree if declaration else scope
 
     def bindings_in(self, scope: ast.AST, name: str) -> list[ast.AST]:
-        return [binding for binding in self.bindings.get(name, ()) if self.owner(binding) is scope]
+        if name not in self._variables:
+            self._variables[name] = defaultdict(list)
+            for binding in self.bindings.get(name, ()):
+                self._variables[name][self.owner(binding)].append(binding)
+        return self._variables[name].get(scope, [])
+
+    def _binding_scopes(self, name: str) -> set[ast.AST]:
+        if name not in self._scopes:
+            self._scopes[name] = set(map(self.scope, self.bindings.get(name, ())))
+        return self._scopes[name]
 
     def _enclosing_owner(self, scope: ast.AST, name: str) -> ast.AST:
         while scope is not self.tree:
@@ -174,7 +156,7 @@ class Module:
                 declaration = self._declaration(scope, name)
                 if isinstance(declaration, ast.Global):
                     break
-                if not declaration and any(self.scope(binding) is scope for binding in self.bindings.get(name, ())):
+                if not declaration and scope in self._binding_scopes(name):
                     return scope
             scope = self.scope(scope)
         return self.tree
@@ -187,6 +169,14 @@ class Module:
             if any(span_of(self.statement(binding))[2:] <= span_of(use)[:2] for binding in own):
                 return scope
         return self._enclosing_owner(scope, use.id)
+
+    def loads_in(self, scope: ast.AST, name: str) -> list[ast.Name]:
+        """List the reads of a scope's variable."""
+        if name not in self._reads:
+            self._reads[name] = defaultdict(list)
+            for use in self.loads.get(name, ()):
+                self._reads[name][self.variable_scope(use)].append(use)
+        return self._reads[name].get(scope, [])
 
     def reaching(self, bindings: Sequence[ast.AST], use: ast.AST | None) -> list[ast.AST]:
         """Drop the bindings that are sure to be overwritten before `use`. None stands for the end of the module."""

@@ -7,7 +7,8 @@ import re
 import sys
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 
 from avgfix.analysis.module import Module
 from avgfix.analysis.source import Source
@@ -19,6 +20,7 @@ from avgfix.tree.layout import Layout, is_project_root, is_within, upwards
 
 _CACHE_BYTES = 16_000_000
 _IMPORTS = (re.compile(rb"from[ \t]+(\w+|\.+)"), re.compile(rb"import[ \t]+(\w+)"))
+_REDUCES = re.compile(rb"\breduce\(|Partial\(")
 _ASCII = bytes(range(128))
 
 
@@ -33,6 +35,7 @@ class Project:
     ) -> None:
         """`overlay` holds contents that stand in for what is on disk."""
         self.files, self.layout, self.helper, self.overlay = files, layout, helper, overlay or {}
+        self.on_parse: Callable[[], None] = lambda: None
         self.errors = {error.path: error for error in files.errors}
         self.regions: defaultdict[str, list[str]] = defaultdict(list)
         for path in sorted({*files.targets, *files.context, *self.overlay}):
@@ -40,7 +43,8 @@ class Project:
         self._modules: dict[str, Module | FileError] = {}
         self._searchable: dict[str, bytes] = {}
         self._cached_bytes = 0
-        self._mentions: dict[tuple[str, str], list[str]] = {}
+        self._stamped: dict[str, bool] = {}
+        self._mentions: dict[tuple[str, str, bool], list[str]] = {}
         self._links: dict[str, set[str]] = {}
         self._locations: dict[tuple[str, str], str | None] = {}
 
@@ -90,6 +94,7 @@ class Project:
 
     def load(self, path: str) -> Module:
         if path not in self._modules:
+            self.on_parse()
             try:
                 self._modules[path] = Module(Source(path, self.read(path)))
             except FileError as error:
@@ -115,32 +120,55 @@ class Project:
             root = location.removesuffix(os.sep + self.helper.replace(".", os.sep))
             if root != location and not self.layout.is_package(root):  # or it would only end with the helper's name
                 return True
-        return bool(read_stamp(self._cached(path)))
+        if path not in self._stamped:
+            self._stamped[path] = bool(read_stamp(self._cached(path)))
+        return self._stamped[path]
 
     def is_helper_name(self, dotted: str) -> bool:
         return dotted in (PLUGIN, self.helper) or dotted.rpartition(".")[2] == COPY
 
-    def mentioning(self, word: str, near: Module) -> list[str]:
+    def mentioning(self, word: str, near: Module, *, only_communicating: bool = False) -> list[str]:
         """List the files that hold a word, in a module's region and in those that it shares imports with."""
         home = self.layout.region(near.path)
         found: list[str] = []
-        for region, paths in self.regions.items():
+        for region, paths in (self._communicating if only_communicating else self.regions).items():
             if region == home or self._imports(region, home) or self._imports(home, region):
-                if (region, word) not in self._mentions:
+                key = (region, word, only_communicating)
+                if key not in self._mentions:
                     # A name outside ASCII has other bytes in each encoding, so any such file may hold it.
                     needle = word.encode() if word.isascii() else b""
                     pattern = re.compile(rb"%b(?<!\w%b)\b" % (needle, needle) if needle else rb"[\x80-\xff]")
-                    self._mentions[region, word] = [
+                    self._mentions[key] = [
                         path for path in paths if needle in (data := self._cached(path)) and pattern.search(data)
                     ]
-                found += self._mentions[region, word]
+                found += self._mentions[key]
         return found
+
+    @cached_property
+    def _communicating(self) -> dict[str, list[str]]:
+        """The files that may call a collective, by region."""
+        found = defaultdict(list)
+        for region, paths in self.regions.items():
+            for path in paths:
+                data = self.searchable(path)
+                if b"all_reduce" in data or b"reduce_scatter" in data or (b"torch" in data and _REDUCES.search(data)):
+                    found[region].append(path)
+        return found
+
+    @cached_property
+    def _importable(self) -> set[bytes]:
+        """The names under which one region could import another."""
+        folders = {folder for region in self.regions for folder in upwards(region)}
+        scripts = [
+            path for region, paths in self.regions.items() if not self.layout.is_package(region) for path in paths
+        ]
+        return {os.fsencode(os.path.basename(path).removesuffix(".py")) for path in (*folders, *scripts)}
 
     def _imports(self, importer: str, region: str) -> bool:
         if importer not in self._links:
             paths = self.regions.get(importer, [])
             names = {name for path in paths for form in _IMPORTS for name in form.findall(self._cached(path))}
-            links = {self.locate(importer, name.decode()) for name in names if not name.startswith(b".")}
+            links = {self.locate(importer, name.decode()) for name in names & self._importable}
             if not self.layout.is_package(importer):
                 above = list(upwards(importer))
                 links |= {above[min(len(name), len(above)) - 1] for name in names if name.startswith(b".")}

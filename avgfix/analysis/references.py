@@ -4,34 +4,45 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from enum import Enum
 from functools import cached_property
 
-from avgfix.analysis.module import Function, Module, attribute_read, bound_name
+from avgfix.analysis.module import Module
 from avgfix.analysis.project import Project
-from avgfix.analysis.values import Defined, Instance, Place, Resolver, Vague, Value, class_of, decorated
+from avgfix.analysis.resolver import Resolver
+from avgfix.analysis.syntax import Function, base_of, bound_name, decorated
+from avgfix.analysis.values import Defined, Instance, Place, Vague, Value, class_of
+
+
+class Reach(Enum):
+    """Which other files a search covers."""
+
+    VITAL = "all, and a broken one that holds the word is an error"
+    ALL = "all that can be parsed"
+    NARROW = "those that call collectives: following every string through a large tree would parse most of it"
 
 
 class References:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.resolver = Resolver(project)
-        self._fields: dict[tuple[Place | None, str, Module], list[tuple[Place, bool]]] = {}
+        self._fields: dict[tuple[Place | None, str, Module, Reach], list[tuple[Place, bool]]] = {}
 
     @cached_property
     def thorough(self) -> Resolver:
         """A resolver that also asks a function's callers what its parameters hold."""
         return Resolver(self.project, self._arguments)
 
-    def spelled(self, word: str, module: Module, *, exported: bool, vital: bool = True) -> Iterator[Place]:
-        """Yield each read of a word, or of a name that an import gives it.
+    def _modules_with(self, word: str, near: Module, reach: Reach) -> Iterator[Module]:
+        paths = self.project.mentioning(word, near, only_communicating=reach is Reach.NARROW)
+        return self.project.modules(paths, may_hold_site=reach is Reach.VITAL)
 
-        An exported word is sought in other files too. If it is vital, a broken file that holds it is an error.
-        """
+    def spelled(self, word: str, module: Module, *, exported: bool, reach: Reach = Reach.VITAL) -> Iterator[Place]:
+        """Yield each read of a word, or of a name that an import gives it. An exported one is sought in other files."""
         pending, seen = [(word, module, exported)], set()
         while pending:
             word, near, everywhere = pending.pop()
-            paths = self.project.mentioning(word, near) if everywhere else []
-            for reader in (near, *self.project.modules(paths, may_hold_site=vital)):
+            for reader in (near, *(self._modules_with(word, near, reach) if everywhere else ())):
                 if (word, reader, everywhere) in seen:
                     continue
                 seen.add((word, reader, everywhere))
@@ -44,29 +55,32 @@ class References:
                         if bound_name(alias) != word or (is_global and leaves and everywhere):
                             pending.append((bound_name(alias), reader, is_global))
 
-    def readers(self, binding: Place, *, vital: bool = True) -> list[Place]:
+    def readers(self, binding: Place, *, reach: Reach = Reach.VITAL) -> list[Place]:
         """List the names, and modules' attributes, that can read what a binding sets."""
         module, node = binding
-        exported = module.owner(node) is module.tree
-        candidates = dict.fromkeys(self.spelled(bound_name(node), module, exported=exported, vital=vital))
+        name, scope = bound_name(node), module.owner(node)
+        if scope is module.tree:
+            candidates = list(dict.fromkeys(self.spelled(name, module, exported=True, reach=reach)))
+        else:
+            candidates = [Place(module, use) for use in module.loads_in(scope, name)]
         return [place for place in candidates if binding in self.resolver.definitions(*place)]
 
     def field_readers(
-        self, owner: Place | None, name: str, near: Module, *, vital: bool = True
+        self, owner: Place | None, name: str, near: Module, *, reach: Reach = Reach.VITAL
     ) -> list[tuple[Place, bool]]:
         """List the reads of an attribute, each with whether it is sure to be this one and not a namesake."""
-        if (owner, name, near) not in self._fields:
-            modules = {near, *self.project.modules(self.project.mentioning(name, near), may_hold_site=vital)}
+        if (owner, name, near, reach) not in self._fields:
+            modules = {near, *self._modules_with(name, near, reach)}
             unique = not any(self._has_namesake(module, owner, name) for module in modules)
             found = []
             for module in sorted(modules, key=lambda module: module.path):
                 for node in module.attribute_reads(name):
-                    receivers = self.resolver.values(module, (attribute_read(node) or (node,))[0])
+                    receivers = self.resolver.values(module, base_of(node))
                     verdicts = {self._holds_field(receiver, owner, name) for receiver in receivers}
                     if verdicts - {False}:
                         found.append((Place(module, node), unique or True in verdicts))
-            self._fields[owner, name, near] = found
-        return self._fields[owner, name, near]
+            self._fields[owner, name, near, reach] = found
+        return self._fields[owner, name, near, reach]
 
     def _holds_field(self, receiver: Value, owner: Place | None, name: str) -> bool | None:
         """Tell whether an object's attribute is the owner's. None means that it may be."""
@@ -100,15 +114,15 @@ class References:
 
     def methods(self, name: str, near: Module) -> Iterator[Place]:
         """Yield every method of this name."""
-        for module in self.project.modules(self.project.mentioning(name, near), may_hold_site=False):
+        for module in self._modules_with(name, near, Reach.ALL):
             for binding in module.bindings.get(name, ()):
                 if isinstance(binding, Function) and class_of(module, binding):
                     yield Place(module, binding)
 
-    def overrides(self, method: Place, *, vital: bool = True) -> list[Place]:
+    def overrides(self, method: Place, *, reach: Reach = Reach.VITAL) -> list[Place]:
         family = list(filter(None, [class_of(*method)]))
         for owner in family:  # grows, as subclasses are found
-            for module, node in self.readers(owner, vital=vital):
+            for module, node in self.readers(owner, reach=reach):
                 subclass = Place(module, module.statement(node))
                 if subclass not in family and owner in self.resolver.lineage(subclass):
                     family.append(subclass)
@@ -127,11 +141,11 @@ class References:
         positional = [argument.arg for argument in (*function.args.posonlyargs, *function.args.args)]
         owner = class_of(module, function)
         if not owner:
-            uses = self.readers(Place(module, function), vital=False)
+            uses = self.readers(Place(module, function), reach=Reach.ALL)
         elif function.name == "__init__":
-            uses = [use for use in self.readers(owner, vital=False) if use.module.call_of(use.node)]
+            uses = [use for use in self.readers(owner, reach=Reach.ALL) if use.module.call_of(use.node)]
         else:
-            uses = [use for use, _ in self.field_readers(owner, function.name, module, vital=False)]
+            uses = [use for use, _ in self.field_readers(owner, function.name, module, reach=Reach.ALL)]
         if owner and not decorated(function, "staticmethod"):
             positional = positional[1:]
         passed = []

@@ -10,10 +10,10 @@ from avgfix.analysis import mentions, sharding
 from avgfix.analysis.module import Module
 from avgfix.analysis.project import Project
 from avgfix.analysis.references import References
+from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.suppressions import Suppressions
 from avgfix.analysis.trail import Trail
 from avgfix.analysis.triggers import Trigger
-from avgfix.analysis.values import Resolver
 
 
 @dataclass

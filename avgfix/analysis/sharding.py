@@ -6,9 +6,10 @@ import ast
 from typing import TYPE_CHECKING, NamedTuple
 
 from avgfix.analysis import torch_names
-from avgfix.analysis.module import Module, attribute_read, last_name
+from avgfix.analysis.module import Module
+from avgfix.analysis.syntax import attribute_read, last_name
 from avgfix.analysis.triggers import Trigger
-from avgfix.analysis.values import Place, assigned_to
+from avgfix.analysis.values import Place
 
 if TYPE_CHECKING:
     from avgfix.analysis.scan import Scan
@@ -65,7 +66,7 @@ def _aliases(module: Module, value: ast.AST) -> list[ast.Name]:
     aliases = []
     for target in statement.targets if isinstance(statement, ast.Assign) else [statement.target]:
         names = [node for node in ast.walk(target) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]
-        matches = [name for name in names if assigned_to(module, name) is value]
+        matches = [name for name in names if module.assigned_to(name) is value]
         if not matches:
             return []
         aliases += matches

@@ -7,7 +7,7 @@ import os
 import re
 from typing import NamedTuple
 
-from avgfix.analysis.module import text_of
+from avgfix.analysis.syntax import text_of
 
 # Stored in users' trees: later releases must go on reading this form, and computing this fingerprint.
 _STAMP = re.compile(rb"(?:^|(?<=[\r\n])|(?<=^\xef\xbb\xbf))# avgfix plugin: revision (\d+), code ([0-9a-f]{16})")

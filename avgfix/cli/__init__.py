@@ -26,7 +26,9 @@ class _Group(click.Group):
         gc.set_threshold(100_000)  # syntax trees are many small objects, which the default would scan again and again
         try:
             return super().invoke(ctx)
-        except AvgfixError as error:
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (AvgfixError, OSError) as error:
             say_error(str(error))
             ctx.exit(2)
         except KeyboardInterrupt:

@@ -9,8 +9,9 @@ from collections.abc import Iterable
 
 from avgfix.analysis.module import Module
 from avgfix.analysis.project import Project
+from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.stamp import current_revision, fingerprint, plugin_source, read_stamp
-from avgfix.analysis.values import External, Resolver
+from avgfix.analysis.values import External
 from avgfix.errors import FileError
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 
-from avgfix.analysis.module import root_of
+from avgfix.analysis.resolver import Resolver
+from avgfix.analysis.syntax import root_of
 from avgfix.analysis.torch_names import PLUGIN
-from avgfix.analysis.values import External, Resolver, assigned_to
+from avgfix.analysis.values import External
 from avgfix.codemods import edits
 from avgfix.codemods.edits import Edit
 from avgfix.codemods.import_order import Import, ImportWriter, Section, imports_torch, module_name
@@ -89,7 +90,7 @@ class HelperImports:
             return []
         for name in pending:
             for binding in self.resolver.bindings(module, name) if isinstance(name, ast.Name) else ():
-                value, scope = assigned_to(module, binding), module.scope(binding)
+                value, scope = module.assigned_to(binding), module.scope(binding)
                 if scope is not module.owner(binding) or scope not in module.ancestors(expression):
                     return []
                 if isinstance(binding, ast.alias):

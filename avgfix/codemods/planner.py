@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from avgfix.analysis.findings import Action, Fix, Site
 from avgfix.analysis.project import Project
+from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.torch_names import COPY, PLUGIN
-from avgfix.analysis.values import Resolver
 from avgfix.codemods.helpers import check_vendor, fresh_copy
 from avgfix.codemods.homes import Homes
 from avgfix.codemods.rewrite import rewrite

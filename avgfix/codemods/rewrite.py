@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from avgfix.analysis.findings import Fix
 from avgfix.analysis.module import Module
+from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.source import Source
-from avgfix.analysis.values import Resolver
 from avgfix.codemods import selfcheck
 from avgfix.codemods.edits import splice
 from avgfix.codemods.import_order import ImportWriter

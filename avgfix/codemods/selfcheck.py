@@ -7,8 +7,8 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 
-from avgfix.analysis.module import bound_name
 from avgfix.analysis.source import Source, parse
+from avgfix.analysis.syntax import bound_name
 from avgfix.codemods.import_order import Import, module_name
 from avgfix.codemods.sites import SiteEditor
 from avgfix.errors import FileError

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,8 @@ from avgfix.analysis.source import Span, span_of, split_lines
 from avgfix.codemods import edits
 from avgfix.codemods.arguments import Room, drop_argument, reflow
 from avgfix.codemods.edits import Edit
+
+_PRAGMA = re.compile(r"\s*#\s*(?:noqa|type:|pylint:|pyright:|avgfix:).*")
 
 
 @dataclass
@@ -103,7 +106,8 @@ class SiteEditor:
             return None
         if own.line == own.end_line and len(source.lines[own.line - 1].rstrip()) > self.line_length:
             return None  # its author does not break long lines
-        used = len(edits.text_before(source, value)) + len(edits.text_after(source, value))
+        # A pragma applies to its own line, so formatters do not break a line to make room for it.
+        used = len(edits.text_before(source, value)) + len(_PRAGMA.sub("", edits.text_after(source, value)))
         return Room(used, self.line_length, edits.indent_of(source, statement), edits.newline_near(source, own.line))
 
     def _follow(self, call: ast.Call, helper: str) -> bool:

@@ -7,9 +7,10 @@ import os
 import re
 from collections.abc import Iterable
 
-from avgfix.analysis.module import Module, attribute_read
+from avgfix.analysis.module import Module
+from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.source import Source, span_of
-from avgfix.analysis.values import Resolver
+from avgfix.analysis.syntax import attribute_read
 from avgfix.codemods import edits
 from avgfix.codemods.edits import Edit
 
@@ -21,7 +22,7 @@ def orphaned_names(resolver: Resolver, module: Module, removed: Iterable[ast.exp
     gone = {node for expression in removed for node in ast.walk(expression) if isinstance(node, ast.Name)}
     orphans = set()
     for name, scope in {(node.id, module.variable_scope(node)) for node in gone}:
-        is_read = any(use not in gone and module.variable_scope(use) is scope for use in module.loads[name])
+        is_read = not gone.issuperset(module.loads_in(scope, name))
         is_global = scope is module.tree
         if not (is_read or _is_quoted(module, name) or (is_global and _is_reexported(resolver, module, name))):
             orphans.add((name, is_global))
@@ -69,12 +70,11 @@ def drop_imports(source: Source, names: set[tuple[str, bool]]) -> Source:
 
 
 def _unused(module: Module, name: str, is_global: bool) -> list[ast.alias]:
-    read_scopes = {module.variable_scope(use) for use in module.loads.get(name, ())}
     return [
         binding
         for binding in module.bindings.get(name, ())
         if isinstance(binding, ast.alias) and binding.asname != binding.name
-        if (scope := module.owner(binding)) not in read_scopes and (scope is module.tree) == is_global
+        if not module.loads_in(scope := module.owner(binding), name) and (scope is module.tree) == is_global
         if all(isinstance(other, ast.alias) for other in module.bindings_in(scope, name))
     ]
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import typing
 from types import SimpleNamespace
 
 import torch
@@ -136,3 +137,17 @@ def _named_like_a_dicts_method(meter, x):
 
 
 _named_like_a_dicts_method(Meter(), None)
+
+
+class Spec(typing.NamedTuple):
+    name: str
+    spec_op: object
+
+
+def named_tuples(x, library):
+    specs = [Spec("loss", dist.ReduceOp.AVG)]
+    dist.all_reduce(x, specs[0].spec_op)  # expect: AVG002
+    for name, op in specs:
+        dist.all_reduce(x, op)  # expect: AVG002
+        library.all_reduce(name, specs[0].name)
+    dist.all_reduce(x, eval("dist.ReduceOp.AVG"))  # expect: AVG002

@@ -2,9 +2,10 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from avgfix.analysis.module import Function, Module, last_name, text_of
+from avgfix.analysis.module import Module
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.scan import Scan
+from avgfix.analysis.syntax import Function, last_name, text_of
 from avgfix.analysis.torch_names import ALL_REDUCE_AVG, PLUGIN
 from avgfix.analysis.triggers import Trigger
 from avgfix.analysis.values import Place

@@ -3,10 +3,10 @@ from collections.abc import Iterator
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.force_sum import Setting, setting_after
-from avgfix.analysis.module import last_name
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.scan import Scan
 from avgfix.analysis.source import span_of
+from avgfix.analysis.syntax import last_name
 from avgfix.analysis.torch_names import FORCE_SUM
 
 

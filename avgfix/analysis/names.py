@@ -1,0 +1,81 @@
+"""Which bindings a name can read, and which module an import means."""
+
+from __future__ import annotations
+
+import ast
+import os
+
+from avgfix.analysis import torch_names
+from avgfix.analysis.module import Module
+from avgfix.analysis.project import Project
+from avgfix.analysis.syntax import text_of
+from avgfix.analysis.values import External, Namespace, Value
+from avgfix.errors import FileError
+
+
+class Names:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._open_stars: set[tuple[ast.AST, str]] = set()  # star imports can form a cycle
+
+    def bindings(self, module: Module, use: ast.Name) -> list[ast.AST]:
+        scope = module.variable_scope(use)
+        own = module.bindings_in(scope, use.id)
+        return module.reaching(own + self._stars(module, use.id) if scope is module.tree else own, use)
+
+    def exports(self, module: Module, name: str) -> list[ast.AST]:
+        return module.reaching(module.bindings_in(module.tree, name) + self._stars(module, name), None)
+
+    def _stars(self, module: Module, name: str) -> list[ast.AST]:
+        return [star for star in module.bindings.get("*", ()) if self._star_brings(module, star, name)]
+
+    def _star_brings(self, module: Module, star: ast.AST, name: str) -> bool:
+        origin = self.import_source(module, star)
+        if isinstance(origin, External):
+            return torch_names.is_known(f"{origin.name}.{name}")
+        exporter = self.module_of(origin)
+        if not exporter or (star, name) in self._open_stars:
+            return False
+        if (listed := self._listed_in_all(exporter)) is not None and name not in listed:
+            return False
+        if name.startswith("_") and name not in exporter.strings:
+            return False
+        self._open_stars.add((star, name))
+        found = bool(self.exports(exporter, name))
+        self._open_stars.remove((star, name))
+        return found
+
+    def _listed_in_all(self, module: Module) -> set[str | None] | None:
+        """Return the names in `__all__`, if it is one plain list."""
+        bindings = module.bindings_in(module.tree, "__all__")
+        value = module.assigned_to(bindings[0]) if len(bindings) == 1 and "__all__" not in module.loads else None
+        if not isinstance(value, (ast.List, ast.Tuple)):
+            return None
+        names = set(map(text_of, value.elts))
+        return None if None in names else names
+
+    def module_of(self, value: Value) -> Module | None:
+        path = self.project.file_at(value.location) if isinstance(value, Namespace) else None
+        try:
+            return self.project.load(path) if path else None
+        except FileError:
+            return None
+
+    def namespace(self, location: str | None, dotted: str) -> External | Namespace:
+        path = location and self.project.file_at(location)
+        if self.project.is_helper_name(dotted) or (path and self.project.is_helper(path)):
+            return External(torch_names.PLUGIN)
+        return Namespace(location) if location and self.project.exists(location) else External(dotted)
+
+    def module_named(self, module: Module, dotted: str) -> External | Namespace:
+        return self.namespace(self.project.locate(os.path.dirname(module.path), dotted), dotted)
+
+    def import_source(self, module: Module, alias: ast.AST) -> External | Namespace:
+        """Return the module that a `from` import reads."""
+        statement = module.parent[alias]
+        assert isinstance(statement, ast.ImportFrom)
+        dotted = statement.module or ""
+        if not statement.level:
+            return self.module_named(module, dotted)
+        location = os.path.normpath(os.path.join(module.path, *[os.pardir] * statement.level, *dotted.split(".")))
+        return self.namespace(location, f".{dotted}")

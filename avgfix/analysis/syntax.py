@@ -1,0 +1,67 @@
+"""Small questions about syntax nodes, which need no context."""
+
+from __future__ import annotations
+
+import ast
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+
+
+def bound_name(binding: ast.AST) -> str:
+    """Return the name that a binding node (a target, parameter, import or definition) binds."""
+    if isinstance(binding, ast.Name):
+        return binding.id
+    if isinstance(binding, ast.arg):
+        return binding.arg
+    if isinstance(binding, ast.alias):
+        return binding.asname or binding.name.partition(".")[0]
+    return getattr(binding, "name", None) or ""
+
+
+def last_name(node: ast.AST) -> str:
+    """Return the final word of `a.b.c`, `c` or a call of either."""
+    if isinstance(node, ast.Call):
+        return last_name(node.func)
+    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+
+
+def text_of(node: ast.AST) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def attribute_read(node: ast.AST) -> tuple[ast.expr, str] | None:
+    """Split `a.b` or `getattr(a, "b")` into `a` and "b"."""
+    if isinstance(node, ast.Attribute):
+        return node.value, node.attr
+    is_getattr = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "getattr"
+    if is_getattr and isinstance(node, ast.Call) and len(node.args) > 1 and (name := text_of(node.args[1])):
+        return node.args[0], name
+    return None
+
+
+def root_of(node: ast.expr) -> ast.expr:
+    """Return the `a` of `a.b.c`."""
+    while read := attribute_read(node):
+        node = read[0]
+    return node
+
+
+def decorated(function: ast.AST, *names: str) -> bool:
+    return any(last_name(decorator) in names for decorator in getattr(function, "decorator_list", ()))
+
+
+def default_of(arguments: ast.arguments, parameter: ast.AST) -> ast.expr | None:
+    positional = reversed([*arguments.posonlyargs, *arguments.args])
+    pairs = [
+        *zip(positional, reversed(arguments.defaults), strict=False),
+        *zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True),
+    ]
+    return next((default for candidate, default in pairs if candidate is parameter), None)
+
+
+def base_of(read: ast.expr) -> ast.expr:
+    """Return the `a.b` of `a.b.c` or of `getattr(a.b, "c")`."""
+    parts = attribute_read(read)
+    return parts[0] if parts else read

@@ -1,0 +1,5 @@
+from lib import comm
+
+
+def relay(x, name, group):
+    comm.send(x, name, group)
