@@ -12,13 +12,13 @@ from collections.abc import Callable
 from avgfix.analysis.calls import Calls
 from avgfix.analysis.cargo import Cargo, Form, Slot, Strength, constant_key
 from avgfix.analysis.module import Module
-from avgfix.analysis.references import Reach, References
+from avgfix.analysis.references import Match, Reach, References
 from avgfix.analysis.syntax import Function, base_of, bound_name, decorated, default_of, last_name
 from avgfix.analysis.trail import Arrival, Loss
 from avgfix.analysis.values import Defined, External, Instance, Namespace, Place, class_of
 
 _MAX_LAYERS = 5
-_MAX_STEPS = {Strength.FAINT: 1000, Strength.SURE: 20_000}  # attributes with common names can lead everywhere
+_MAX_STEPS = {Strength.FAINT: 1000, Strength.SURE: 5000}  # attributes with common names can lead everywhere
 _KEEPS_AN_OPS_NAME = ("lower", "upper", "casefold", "strip", "split", "rsplit", "rpartition", "removeprefix", "value")
 _FOLLOW_BY_HAND = "make sure that it ends in one of the plugin's helpers, then suppress this finding"
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
@@ -314,8 +314,10 @@ class Flow:
                 self.store_field(module, value.place if isinstance(value, Instance | Defined) else None, name, cargo)
 
     def store_field(self, module: Module, owner: Place | None, name: str, cargo: Cargo) -> None:
-        for reader, sure in self.references.field_readers(owner, name, module, reach=self.reach(cargo)):
-            self.carry(*reader, cargo if sure else cargo.weakened(Strength.LIKELY))
+        for reader, match in self.references.field_readers(owner, name, module, reach=self.reach(cargo)):
+            # A guess about the ReduceOp class would make any `getattr` on a namesake a mention of AVG.
+            if match is Match.KNOWN or cargo.form is not Form.ENUM:
+                self.carry(*reader, cargo.weakened(Strength.LIKELY) if match is Match.AMBIGUOUS else cargo)
 
     def fill(self, module: Module, container: ast.expr, cargo: Cargo) -> None:
         """Note that a container is changed in place, so that it now holds the cargo."""

@@ -22,11 +22,19 @@ class Reach(Enum):
     NARROW = "those that call collectives: following every string through a large tree would parse most of it"
 
 
+class Match(Enum):
+    """How sure it is that an attribute which is read is the one in question."""
+
+    KNOWN = "the object is of the owner's class"
+    UNIQUE = "the object is unknown, but no other class of the tree has such an attribute"
+    AMBIGUOUS = "the object is unknown, and other classes have one too"
+
+
 class References:
     def __init__(self, project: Project) -> None:
         self.project = project
         self.resolver = Resolver(project)
-        self._fields: dict[tuple[Place | None, str, Module, Reach], list[tuple[Place, bool]]] = {}
+        self._fields: dict[tuple[Place | None, str, Module, Reach], list[tuple[Place, Match]]] = {}
 
     @cached_property
     def thorough(self) -> Resolver:
@@ -67,18 +75,19 @@ class References:
 
     def field_readers(
         self, owner: Place | None, name: str, near: Module, *, reach: Reach = Reach.VITAL
-    ) -> list[tuple[Place, bool]]:
-        """List the reads of an attribute, each with whether it is sure to be this one and not a namesake."""
+    ) -> list[tuple[Place, Match]]:
+        """List the reads that may be of a class's attribute. An owner of None stands for an unknown class."""
         if (owner, name, near, reach) not in self._fields:
             modules = {near, *self._modules_with(name, near, reach)}
-            unique = not any(self._has_namesake(module, owner, name) for module in modules)
+            has_namesake = any(self._has_namesake(module, owner, name) for module in modules)
+            guess = Match.AMBIGUOUS if has_namesake else Match.UNIQUE
             found = []
             for module in sorted(modules, key=lambda module: module.path):
                 for node in module.attribute_reads(name):
                     receivers = self.resolver.values(module, base_of(node))
                     verdicts = {self._holds_field(receiver, owner, name) for receiver in receivers}
                     if verdicts - {False}:
-                        found.append((Place(module, node), unique or True in verdicts))
+                        found.append((Place(module, node), Match.KNOWN if True in verdicts else guess))
             self._fields[owner, name, near, reach] = found
         return self._fields[owner, name, near, reach]
 

@@ -48,3 +48,16 @@ def only_looked_at(op):
     assert op != dist.ReduceOp.AVG and op not in {dist.ReduceOp.AVG}
     if torch_fully_shard and callable(torch_fully_shard):
         raise ValueError(dist.ReduceOp.AVG)
+
+
+class HoldsTheClass:
+    def __init__(self):
+        self.table = dist.ReduceOp
+
+
+class HoldsSomethingElse:
+    table = None
+
+
+def reads_a_namesake(font, name):
+    return getattr(font.table, name)

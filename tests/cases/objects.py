@@ -151,3 +151,11 @@ def named_tuples(x, library):
         dist.all_reduce(x, op)  # expect: AVG002
         library.all_reduce(name, specs[0].name)
     dist.all_reduce(x, eval("dist.ReduceOp.AVG"))  # expect: AVG002
+
+
+class Picker:
+    def __init__(self):
+        self.ops = dist.ReduceOp
+
+    def send(self, x, name):
+        dist.all_reduce(x, getattr(self.ops, name))  # expect: AVG002
