@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from avgfix.analysis import torch_names
 from avgfix.analysis.cargo import Argument, Cargo, Form, Slot, Strength
-from avgfix.analysis.library_calls import through_function, through_method
+from avgfix.analysis.library_calls import LOGS, through_function, through_method
 from avgfix.analysis.module import Module
 from avgfix.analysis.syntax import Function, attribute_read, bound_name, decorated, last_name, root_of
 from avgfix.analysis.trail import Arrival, Loss
@@ -146,9 +146,11 @@ class Calls:
             else:
                 cause = f"AVG is passed to the functional collective `{name.rpartition('.')[2]}`, which has no helper"
                 advice = 'pass "sum", and divide the result by the group\'s size'
-            if not cargo.layers:
+            if not cargo.layers or cargo.strength is Strength.SURE:
                 self.flow.losses.append(Loss(module, call, cause, advice))
-        elif not through_method(self.flow, argument):
+        elif name.rpartition(".")[2] in LOGS:
+            self.flow.printed(module, call, cargo)
+        else:
             spelled = _spelling(argument.callee) if name.startswith((".", "builtins.")) else name
             self._lose(argument, f"AVG is passed to `{spelled}`, which avgfix cannot rewrite")
 
@@ -170,7 +172,8 @@ class Calls:
         for name in ("__init__",) if isinstance(callee, Defined) else ("__call__", "forward"):
             methods = [value for value in resolver.member(Instance(callee.place), name) if isinstance(value, Defined)]
             if methods:
-                return all([self._enter(argument, method) for method in methods])  # noqa: C419 (enter every one)
+                entered = [self._enter(argument, method) for method in methods]
+                return all(entered)
         return isinstance(callee, Defined) and self._fill_record(argument, callee.place)
 
     def _bind_parameters(self, argument: Argument, function: Place, *, bound: bool) -> bool:

@@ -335,7 +335,8 @@ class Flow:
                 bindings.add(Place(module, container))
             for binding in bindings:
                 self.bind(binding, cargo)
-            is_unshared = bool(bindings) and all(map(_is_unshared, bindings))
+            origins = [binding for binding in bindings if not isinstance(binding.node, ast.alias)]
+            is_unshared = bool(origins) and all(map(_is_unshared, origins))
         if cargo.layers and not is_unshared:
             self.lose(module, container, cargo, "AVG is put into an object that others may hold too")
 
@@ -350,4 +351,4 @@ def _is_unshared(binding: Place) -> bool:
     parent = module.parent[node]
     if isinstance(parent, ast.arguments):
         return node is parent.kwarg
-    return _is_made_here(module.assigned_to(node)) or isinstance(node, ast.alias) or isinstance(parent, ast.AugAssign)
+    return _is_made_here(module.assigned_to(node)) or isinstance(parent, ast.AugAssign)

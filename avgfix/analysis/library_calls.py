@@ -19,7 +19,7 @@ _LISTS = {f"builtins.{name}" for name in ("list", "tuple", "set", "frozenset", "
 _MAPPINGS = {"builtins.dict", "collections.OrderedDict", "types.MappingProxyType"}
 _COPIES = {"copy.copy", "copy.deepcopy", "typing.cast", "builtins.staticmethod"}
 _RECORDS = {"types.SimpleNamespace", "argparse.Namespace", "dataclasses.replace"}
-_LOGS = {"debug", "info", "warning", "warn", "error", "exception", "critical", "format"}
+LOGS = {"debug", "info", "warning", "warn", "error", "exception", "critical", "format"}
 _CHECKS = re.compile(r"assert(Equal|NotEqual|Is|IsNot|In|NotIn|_called\w*|_any_call)")
 
 
@@ -79,7 +79,7 @@ def through_method(flow: Flow, argument: Argument) -> bool:
     if not isinstance(callee, ast.Attribute):
         return False
     name, container, element = callee.attr, callee.value, cargo.iterated()
-    if name in _LOGS or name in ("index", "count", "remove", "discard") or _CHECKS.fullmatch(name):
+    if name in LOGS or name in ("index", "count", "remove", "discard") or _CHECKS.fullmatch(name):
         flow.printed(module, call, cargo)
     elif name in ("get", "pop", "setdefault") and argument.position == 0:
         flow.inspected(cargo)

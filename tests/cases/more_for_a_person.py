@@ -94,3 +94,11 @@ class Tracked:
         self.options.update(op=op)
         dist.all_reduce(x, **self.options)  # expect: AVG002
         self.tracker.update(op=op)  # expect: AVG004
+
+
+def named_like_a_dict(x, op=dist.ReduceOp.AVG):
+    from vendor import DEFAULTS
+
+    dist.all_reduce(x, op)  # expect: AVG002
+    vendor.update(op=op)  # expect: AVG004
+    DEFAULTS["op"] = op  # expect: AVG004

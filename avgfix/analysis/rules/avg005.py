@@ -35,11 +35,14 @@ def _is_skipped_on_other_devices(module: Module, node: ast.AST) -> bool:
     for parent in module.ancestors(node):
         if isinstance(parent, Function):
             break
-        is_guarded = isinstance(parent, ast.If) and node in parent.body and _names_a_device(parent.test)
-        if is_guarded and isinstance(parent, ast.If) and not _has_fallback(module, parent):
+        if isinstance(parent, ast.If) and node in parent.body and _covers_some_devices_only(module, parent):
             return True
         node = parent
     return False
+
+
+def _covers_some_devices_only(module: Module, branch: ast.If) -> bool:
+    return _names_a_device(branch.test) and not _has_fallback(module, branch)
 
 
 def _has_fallback(module: Module, branch: ast.If) -> bool:
