@@ -32,6 +32,12 @@ LAYOUTS = {
         "verl",
         "verl",
     ),
+    "renamed folder": (
+        {f"verl-copy/{name}.py": f"import verl.{name}\n" for name in "abcde"} | {"verl-copy/__init__.py": ""},
+        "verl-copy/m.py",
+        "verl-copy",
+        "verl",
+    ),
     "stray init": ({"r/__init__.py": "", "r/setup.py": "", "r/lib/__init__.py": ""}, "r/lib/m.py", "r/lib", "lib"),
     "recipe": ({"verl/__init__.py": "", "recipe/x/__init__.py": ""}, "recipe/x/m.py", "verl", "verl"),
     "tests": ({"verl/__init__.py": "", "tests/__init__.py": ""}, "tests/m.py", "verl", "verl"),

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from avgfix.analysis.source import Source, parse, span_of
 from avgfix.analysis.syntax import Comprehension, Definition, Function, attribute_read, bound_name, last_name
 
+_Node = TypeVar("_Node", bound=ast.AST)
 _NAMING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)
 _SINGLETONS = {"ctx", "op", "ops"}  # the parser shares these nodes, so they have no one parent
+
+
+def _grouped(nodes: Iterable[_Node], scope_of: Callable[[_Node], ast.AST]) -> dict[ast.AST, list[_Node]]:
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[scope_of(node)].append(node)
+    return groups
 
 
 class Module:
@@ -24,9 +33,9 @@ class Module:
         self.strings: defaultdict[str, list[ast.Constant]] = defaultdict(list)
         self.aliases: list[ast.alias] = []
         self._declarations: list[ast.Global | ast.Nonlocal] = []
-        self._variables: dict[str, defaultdict[ast.AST, list[ast.AST]]] = {}
+        self._variables: dict[str, dict[ast.AST, list[ast.AST]]] = {}
         self._scopes: dict[str, set[ast.AST]] = {}
-        self._reads: dict[str, defaultdict[ast.AST, list[ast.Name]]] = {}
+        self._reads: dict[str, dict[ast.AST, list[ast.Name]]] = {}
         self._index()
 
     def _index(self) -> None:
@@ -140,9 +149,7 @@ class Module:
 
     def bindings_in(self, scope: ast.AST, name: str) -> list[ast.AST]:
         if name not in self._variables:
-            self._variables[name] = defaultdict(list)
-            for binding in self.bindings.get(name, ()):
-                self._variables[name][self.owner(binding)].append(binding)
+            self._variables[name] = _grouped(self.bindings.get(name, ()), self.owner)
         return self._variables[name].get(scope, [])
 
     def _binding_scopes(self, name: str) -> set[ast.AST]:
@@ -173,9 +180,7 @@ class Module:
     def loads_in(self, scope: ast.AST, name: str) -> list[ast.Name]:
         """List the reads of a scope's variable."""
         if name not in self._reads:
-            self._reads[name] = defaultdict(list)
-            for use in self.loads.get(name, ()):
-                self._reads[name][self.variable_scope(use)].append(use)
+            self._reads[name] = _grouped(self.loads.get(name, ()), self.variable_scope)
         return self._reads[name].get(scope, [])
 
     def reaching(self, bindings: Sequence[ast.AST], use: ast.AST | None) -> list[ast.AST]:

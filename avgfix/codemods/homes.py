@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from avgfix.analysis.project import Project
@@ -49,14 +49,16 @@ class Homes:
 
     def spelling(self, path: str, package: str) -> str:
         """Return the module that a file names to import its package's copy."""
-        name, evidence = os.path.basename(package), self._evidence(package)
+        name, evidence = self._dotted_name(package), self._evidence(package)
         own_imports = self._imports_of(path)
         can_be_relative = is_within(path, package) and (
             any(dotted.startswith(".") for dotted in own_imports) or not _RUNS_AS_SCRIPT.search(self.project.read(path))
         )
-        if (can_be_relative and evidence.relative > evidence.absolute.total()) or not name.isidentifier():
+        if (can_be_relative and evidence.relative > evidence.absolute.total()) or not name.replace(
+            ".", "_"
+        ).isidentifier():
             return "." * len(os.path.relpath(path, package).split(os.sep)) + COPY
-        return f"{self._dotted_name(package)}.{COPY}"
+        return f"{name}.{COPY}"
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
@@ -75,6 +77,18 @@ class Homes:
             self._imports[path] = [name for name in names if not name.endswith(COPY)]
         return self._imports[path]
 
+    def _imports_under_another_name(self, package: str, imports: Counter[str]) -> Counter[str]:
+        """Recognise a renamed folder, such as a `verl_copy` that goes on importing `verl`."""
+        by_top: defaultdict[str, list[str]] = defaultdict(list)
+        for top, _, inner in (dotted.partition(".") for dotted in imports):
+            if top and inner:
+                by_top[top].append(inner)
+        for top, modules in by_top.items():
+            own = sum(self.project.exists(os.path.join(package, *inner.split("."))) for inner in modules)
+            if own >= max(5, 0.9 * len(modules)) and not self.project.locate(package, top):
+                return Counter({top: sum(imports[f"{top}.{inner}"] for inner in modules)})
+        return Counter()
+
     def _evidence(self, package: str) -> SelfImports:
         if package not in self._self_imports:
             region = self.project.layout.region(os.path.join(package, "__init__.py"))
@@ -91,6 +105,8 @@ class Homes:
                         namesake += count
                     elif inner or "." in name or package == region:
                         absolute[name] += count
+            if package == region and not absolute:
+                absolute = self._imports_under_another_name(package, imports)
             relative = sum(count for dotted, count in imports.items() if dotted.startswith("."))
             self._self_imports[package] = SelfImports(absolute, relative, namesake)
         return self._self_imports[package]

@@ -2,5 +2,5 @@
 
 FAULTS = ("refuse", "double")
 
-# Element counts that xccl on an Arc Pro B60 divided twice (intel/torch-xpu-ops#3020). A 0-dim tensor counts as 1.
+# Element counts that xccl on an Arc Pro B60 was reported to divide twice. A 0-dim tensor counts as 1.
 B60_SIZES = (1, 2, 4, 28, 30, 31, 33)
