@@ -57,6 +57,22 @@ def test_the_copy_goes_to_the_top_level_package(files, site, home, spelled, tmp_
     assert f"from {spelled}._avgfix import all_reduce_avg\n".encode() in results[0][site]
 
 
+@pytest.mark.parametrize(
+    ("imports", "spelled"),
+    [
+        ("from lib.util import x\nfrom .near import y\n", "lib."),
+        ("from lib.util import x\nfrom ..util import y\n", ".."),
+        ("from .near import y\n", ".."),
+        ('if __name__ == "__main__":\n    pass\n', "lib."),
+    ],
+)
+def test_a_file_keeps_its_own_style_in_a_mostly_relative_package(imports, spelled, tmp_path):
+    package = {"lib/__init__.py": "from . import util\nfrom . import sub\n", "lib/util.py": "", "lib/sub/near.py": ""}
+    write(tmp_path, {**package, "lib/sub/m.py": imports + SITE})
+    avgfix("apply", "lib")
+    assert f"from {spelled}_avgfix import all_reduce_avg\n" in (tmp_path / "lib/sub/m.py").read_text()
+
+
 @pytest.mark.parametrize("files", [{}, {"tools/__init__.py": 'raise ImportError("these are scripts")\n'}])
 def test_a_loose_script_imports_the_installed_plugin(files, tmp_path):
     write(tmp_path, {"tools/run.py": SITE, **files})

@@ -49,16 +49,19 @@ class Homes:
 
     def spelling(self, path: str, package: str) -> str:
         """Return the module that a file names to import its package's copy."""
-        name, evidence = self._dotted_name(package), self._evidence(package)
-        own_imports = self._imports_of(path)
-        can_be_relative = is_within(path, package) and (
-            any(dotted.startswith(".") for dotted in own_imports) or not _RUNS_AS_SCRIPT.search(self.project.read(path))
-        )
-        if (can_be_relative and evidence.relative > evidence.absolute.total()) or not name.replace(
-            ".", "_"
-        ).isidentifier():
+        name = self._dotted_name(package)
+        if not all(map(str.isidentifier, name.split("."))) or self._prefers_relative(path, package):
             return "." * len(os.path.relpath(path, package).split(os.sep)) + COPY
         return f"{name}.{COPY}"
+
+    def _prefers_relative(self, path: str, package: str) -> bool:
+        name, evidence, imports = self._dotted_name(package), self._evidence(package), self._imports_of(path)
+        dots = max((len(dotted) - len(dotted.lstrip(".")) for dotted in imports), default=0)
+        if not is_within(path, package) or (not dots and _RUNS_AS_SCRIPT.search(self.project.read(path))):
+            return False
+        if dots < 2 and evidence.absolute and any(dotted.startswith(f"{name}.") for dotted in imports):
+            return False  # this file keeps dots for its siblings, and names the package for the rest
+        return evidence.relative > evidence.absolute.total()
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
