@@ -18,7 +18,8 @@ SEARCH = re.compile(r"""AVG|["']avg["']|fully_shard""")
 NAMES = ("AVG", "fully_shard")
 
 # Code that the search finds in a statement without a finding, by the reason for that. Each entry is a file's ending.
-FLOWS_TO_A_FINDING = "AVG goes through a variable or a list, and is reported at the collective"
+FLOWS_TO_A_FINDING = "it goes through a variable or a list, and is reported where that is used"
+SHARDS_NOTHING = "`fully_shard.state(module)`, which only reads"
 NOT_TORCHS = "Megatron's own fully_shard"
 ONLY_TEXT = "a string that reaches no collective"
 PACKAGES = {
@@ -31,6 +32,27 @@ PACKAGES = {
             "distributed/param_and_grad_buffer.py": (1, FLOWS_TO_A_FINDING),
             "megatron_fsdp/param_and_grad_buffer.py": (2, FLOWS_TO_A_FINDING),
             "megatron_fsdp/fully_shard.py": (1, NOT_TORCHS),
+        },
+    ),
+    "veomni==0.1.12": ({"FSDP001": 4}, {}),
+    "nemo-automodel==0.7.0": (
+        {"FSDP001": 11, "FSDP002": 6},
+        {
+            "deepseek_v41/fsdp.py": (1, FLOWS_TO_A_FINDING),
+            "distributed/parallelizer.py": (1, FLOWS_TO_A_FINDING),
+            "distributed/parallelizer_utils.py": (1, FLOWS_TO_A_FINDING),
+            "moe/parallelizer.py": (1, FLOWS_TO_A_FINDING),
+            "moe/fsdp_mixin.py": (2, SHARDS_NOTHING),
+            "_transformers/retrieval.py": (5, ONLY_TEXT),
+            "_transformers/sentence_transformer_export.py": (2, ONLY_TEXT),
+            "diffusion/train.py": (1, ONLY_TEXT),
+            "llama_bidirectional/export_onnx.py": (5, ONLY_TEXT),
+            "llama_bidirectional/model.py": (3, ONLY_TEXT),
+            "llama_nemotron_vl/model.py": (2, ONLY_TEXT),
+            "ministral_bidirectional/model.py": (3, ONLY_TEXT),
+            "ministral_bidirectional/reranker_export.py": (2, ONLY_TEXT),
+            "ministral_bidirectional/reranker_model.py": (1, ONLY_TEXT),
+            "retrieval/mining_encoder.py": (1, ONLY_TEXT),
         },
     ),
     "torchtune==0.6.1": ({"FSDP001": 2, "AVG001": 3, "AVG003": 2}, {}),
