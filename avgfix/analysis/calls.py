@@ -65,6 +65,8 @@ class Calls:
 
     def _lose(self, argument: Argument, cause: str, advice: str = USE_HELPERS) -> None:
         cargo = argument.cargo
+        if cargo.form is Form.ENUM and not cargo.layers:
+            self.flow.pick_unseen(argument.module, argument.call)
         looks_like_op = argument.keyword in ("op", "reduce_op") or _REDUCTION.search(last_name(argument.callee))
         if cargo.strength is Strength.LIKELY and looks_like_op and not cargo.layers:
             cargo = cargo._replace(strength=Strength.SURE)

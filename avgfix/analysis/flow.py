@@ -13,12 +13,13 @@ from avgfix.analysis.calls import Calls
 from avgfix.analysis.cargo import Cargo, Form, Slot, Strength, constant_key
 from avgfix.analysis.module import Module
 from avgfix.analysis.references import Match, Reach, References
-from avgfix.analysis.syntax import Function, base_of, bound_name, decorated, default_of, last_name
+from avgfix.analysis.syntax import Function, base_of, bound_name, decorated, default_of, last_name, text_of
 from avgfix.analysis.trail import Arrival, Loss
 from avgfix.analysis.values import Defined, External, Instance, Namespace, Place, class_of
 
 _MAX_LAYERS = 5
-_MAX_STEPS = {Strength.FAINT: 1000, Strength.SURE: 5000}  # attributes with common names can lead everywhere
+# Attributes with common names can lead everywhere.
+_MAX_STEPS = {Strength.FAINT: 1000, Strength.LIKELY: 5000, Strength.SURE: 5000}
 _KEEPS_AN_OPS_NAME = ("lower", "upper", "casefold", "strip", "split", "rsplit", "rpartition", "removeprefix", "value")
 _FOLLOW_BY_HAND = "make sure that it ends in one of the plugin's helpers, then suppress this finding"
 _FRESH = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.SetComp, ast.Constant)
@@ -32,7 +33,7 @@ class Flow:
         self.arrivals: list[Arrival] = []
         self.losses: list[Loss] = []
         self.averaging_calls: list[Place] = []
-        self.picks: list[Place] = []  # where AVG can be picked from the ReduceOp class
+        self.picks: dict[Place, Strength] = {}  # where AVG can be picked from the ReduceOp class
         self.accounted = False
         self._calls = Calls(self)
         self._pending: deque[tuple[Module, ast.AST, Cargo]] = deque()
@@ -169,7 +170,12 @@ class Flow:
 
     def pick(self, module: Module, node: ast.AST, name: ast.expr | None) -> None:
         if constant_key(name) in (None, "AVG"):
-            self.picks.append(Place(module, node))
+            self.picks[Place(module, node)] = Strength.SURE
+
+    def pick_unseen(self, module: Module, call: ast.Call) -> None:
+        """Note that the class goes to code that cannot be read, which may hand back any of its members."""
+        names_avg = any(text_of(node) in ("AVG", "avg") for node in ast.walk(call) if isinstance(node, ast.expr))
+        self.picks.setdefault(Place(module, call), Strength.SURE if names_avg else Strength.LIKELY)
 
     def _in_attribute(self, module: Module, parent: ast.Attribute, node: ast.expr, cargo: Cargo) -> None:
         if isinstance(parent.ctx, ast.Load):

@@ -41,11 +41,13 @@ def through_function(flow: Flow, argument: Argument, name: str) -> bool:
     elif builtin in ("zip", "enumerate"):
         index = 1 if builtin == "enumerate" else argument.position
         flow.carry(module, call, element and element.packed(Slot.ITEM, index).packed(Slot.ITEM))
+    elif cargo.form is Form.ENUM and not cargo.layers and (builtin == "vars" or name in _MAPPINGS):
+        flow.carry(module, call, cargo)
+    elif cargo.form is Form.ENUM and name.startswith("inspect.getmembers"):
+        flow.pick(module, call, None)
     elif name in _MAPPINGS:
         for entry in _entries(argument):
             flow.carry(module, call, entry)
-    elif builtin == "vars" and cargo.form is Form.ENUM:
-        flow.carry(module, call, cargo)
     elif builtin == "getattr" and len(call.args) > 1:
         _getattr(flow, argument)
     elif builtin == "setattr" and argument.position == 2 and (field := text_of(call.args[1])):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
     from avgfix.analysis.scan import Scan
 
 _ENUM_NAMES = ("ReduceOp", "RedOpType")
+_PATH_TO_AVG = re.compile(r"(?:\w+[.:])*(?:ReduceOp|RedOpType)\.AVG")
 
 
 def trace(scan: Scan) -> Trail:
     trail = Trail()
-    mentions = dict(_attributes(scan))
-    mentions.update(dict.fromkeys(_picked_from_the_class(scan), Cargo(Form.OP, Strength.SURE)))
+    ops = [*_attributes(scan), *_code_in_strings(scan), *_picked_from_the_class(scan).items()]
+    # One place can be found in several ways, and the surest comes last.
+    mentions = {place: Cargo(Form.OP, strength) for place, strength in sorted(ops, key=lambda op: op[1])}
     mentions.update(dict.fromkeys(_strings(scan), Cargo(Form.TEXT, Strength.FAINT)))
     for mention, cargo in mentions.items():
         flow = Flow(scan.references)
@@ -33,19 +36,27 @@ def trace(scan: Scan) -> Trail:
     return trail
 
 
-def _attributes(scan: Scan) -> Iterator[tuple[Place, Cargo]]:
+def _attributes(scan: Scan) -> Iterator[tuple[Place, Strength]]:
     for module in scan.modules(Trigger.AVG):
         for node in module.attribute_reads("AVG"):
             base = base_of(node)
             strengths = [_strength(scan, base, value) for value in scan.resolver.values(module, base)]
             if any(strengths):
-                yield Place(module, node), Cargo(Form.OP, max(filter(None, strengths)))
-        for call in filter(None, map(module.call_of, module.loads.get("eval", ()))):
-            if "ReduceOp.AVG" in ast.unparse(call):
-                yield Place(module, call), Cargo(Form.OP, Strength.SURE)
+                yield Place(module, node), max(filter(None, strengths))
         for name in module.loads.get("AVG", ()):
             if scan.resolver.names(module, name):  # imported from another library
-                yield Place(module, name), Cargo(Form.OP, Strength.FAINT)
+                yield Place(module, name), Strength.FAINT
+
+
+def _code_in_strings(scan: Scan) -> Iterator[tuple[Place, Strength]]:
+    for module in scan.modules(Trigger.AVG):
+        for call in filter(None, map(module.call_of, [*module.loads.get("eval", ()), *module.loads.get("exec", ())])):
+            if "ReduceOp.AVG" in ast.unparse(call):
+                yield Place(module, call), Strength.SURE
+        for path in filter(_PATH_TO_AVG.fullmatch, module.strings):
+            for loader in map(module.parent.get, module.strings[path]):
+                if isinstance(loader, ast.Call):  # such as `locate(path)` or `attrgetter(path)(torch)`
+                    yield Place(module, module.call_of(loader) or loader), Strength.LIKELY
 
 
 def _strength(scan: Scan, base: ast.expr, value: Value) -> Strength | None:
@@ -62,7 +73,7 @@ def _strength(scan: Scan, base: ast.expr, value: Value) -> Strength | None:
     return Strength.SURE if is_op else Strength.FAINT
 
 
-def _picked_from_the_class(scan: Scan) -> list[Place]:
+def _picked_from_the_class(scan: Scan) -> dict[Place, Strength]:
     """Follow the ReduceOp class itself, to places such as `getattr(ops, name)`."""
     flow = Flow(scan.references)
     for module in scan.modules(Trigger.OP_ENUM, Trigger.OLD_OP_ENUM):

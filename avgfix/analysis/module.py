@@ -117,9 +117,10 @@ class Module:
 
     def attribute_reads(self, name: str) -> list[ast.expr]:
         reads: list[ast.expr] = [node for node in self.attributes.get(name, ()) if type(node.ctx) is ast.Load]
-        for call in (self.parent[string] for string in self.strings.get(name, ())):
-            if isinstance(call, ast.Call) and (read := attribute_read(call)) and read[1] == name:
-                reads.append(call)
+        for parent in (self.parent[string] for string in self.strings.get(name, ())):
+            node = (self.call_of(parent) if last_name(parent) == "attrgetter" else None) or parent
+            if isinstance(node, (ast.Call, ast.Subscript)) and (read := attribute_read(node)) and read[1] == name:
+                reads.append(node)
         return reads
 
     def scope(self, node: ast.AST) -> ast.AST:

@@ -117,6 +117,9 @@ class Resolver(Names):
         if isinstance(callee, External) and call.args:
             if callee.name == "importlib.import_module":
                 return self._imported_by_name(module, call.args[0])
+            if callee.name == "builtins.__import__" and (name := text_of(call.args[0])):
+                has_fromlist = len(call.args) > 3 or any(keyword.arg == "fromlist" for keyword in call.keywords)
+                return only(self.module_named(module, name if has_fromlist else name.partition(".")[0]))
             if callee.name == "typing.cast":
                 return self.values(module, call.args[-1])
         if callee == External("builtins.super"):

@@ -32,12 +32,19 @@ def text_of(node: ast.AST) -> str | None:
 
 
 def attribute_read(node: ast.AST) -> tuple[ast.expr, str] | None:
-    """Split `a.b` or `getattr(a, "b")` into `a` and "b"."""
-    if isinstance(node, ast.Attribute):
-        return node.value, node.attr
-    is_getattr = isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == "getattr"
-    if is_getattr and isinstance(node, ast.Call) and len(node.args) > 1 and (name := text_of(node.args[1])):
-        return node.args[0], name
+    """Split `a.b`, or a reflective spelling of it such as `getattr(a, "b")`, into `a` and "b"."""
+    match node:
+        case ast.Attribute(base, name):
+            return base, name
+        case (
+            ast.Call(ast.Name("getattr"), [base, ast.Constant(str(name)), *_])
+            | ast.Call(
+                ast.Call(ast.Name("attrgetter") | ast.Attribute(_, "attrgetter"), [ast.Constant(str(name))]), [base]
+            )
+            | ast.Subscript(ast.Call(ast.Name("vars"), [base]), ast.Constant(str(name)), ast.Load())
+            | ast.Subscript(ast.Attribute(base, "__dict__"), ast.Constant(str(name)), ast.Load())
+        ):
+            return base, name
     return None
 
 
