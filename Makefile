@@ -19,7 +19,7 @@ demo: .venv-demo/.ready
 
 test: $(VENV)/.test lint
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 # The edit loop: no torch, no wheels, no installs.
 quick: lint
@@ -46,9 +46,10 @@ $(VENV)/.quick: pyproject.toml requirements/quick.txt
 	$(PIP) --editable . -r requirements/quick.txt
 	touch $@
 
+# The tests import little of these large packages, so compiling all of them would be wasted.
 $(VENV)/.test: $(VENV)/.quick requirements/torch.txt requirements/test.txt
 	$(PIP) -r requirements/torch.txt
-	$(PIP) -r requirements/test.txt
+	$(PIP) --no-compile -r requirements/test.txt
 	touch $@
 
 $(VENV)/.benchmarks: $(VENV)/.test requirements/benchmarks.txt

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.ranks import checks_in, launch
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("plugin")]  # one worker, so that each launch happens once
 
 LAUNCHES = [
     ("collectives", 2, "refuse"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -45,6 +46,7 @@ def _die_with_supervisor(supervisor: int) -> None:
 
 def main(job: dict[str, Any]) -> None:
     _die_with_supervisor(job["supervisor"])
+    gc.set_threshold(100_000)  # the default spends a quarter of torch's import on collecting
     import torch
     import torch.distributed as dist
 
