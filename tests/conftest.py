@@ -2,7 +2,7 @@ import textwrap
 
 import pytest
 
-from tests.support.trees import SITE, avgfix, found, marked, report, sources, write
+from tests.support.trees import SITE, avgfix, found, marked, report, sides, sources, write
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +43,7 @@ def check_rewritten(tmp_path):
     """Apply to the `-` side of a diff, and expect its `+` side."""
 
     def check(diff, *flags, name="verl/m.py", expect=0):
-        lines = textwrap.dedent(diff).strip("\n").split("\n")
-        before, after = ("".join(f"{line[1:]}\n" for line in lines if line[:1] != drop) for drop in "+-")
+        before, after = sides(textwrap.dedent(diff).strip("\n"))
         write(tmp_path, {"verl/__init__.py": "", name: before.encode()})
         avgfix("apply", ".", *flags, expect=expect)
         assert (tmp_path / name).read_text() == after

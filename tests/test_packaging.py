@@ -10,7 +10,7 @@ from libcst.codemod import CodemodContext
 
 from avgfix.codemods.commands import AllReduceAvg, ForceSumReduction
 from tests.support import ROOT
-from tests.support.processes import commit_all, environment, git, run
+from tests.support.processes import AVGFIX, commit_all, environment, git, run
 from tests.support.trees import SITE, found, write
 
 SHARDING = "from torch.distributed.fsdp import fully_shard\n\nfully_shard(m)\ntry: pass\nexcept OSError : pass\n"
@@ -90,5 +90,5 @@ def test_pre_commit(repository, verl, tmp_path_factory):
     variables = outside_the_checkout(PRE_COMMIT_HOME=str(tmp_path_factory.mktemp("pre-commit")))
     pre_commit = [sys.executable, "-m", "pre_commit", "run", "--all-files"]
     assert "verl/a.py:5:5: error AVG001" in run(pre_commit, expect=1, env=variables).stdout
-    run([sys.executable, "-m", "avgfix", "apply", "verl"])
+    run([*AVGFIX, "apply", "verl"])
     assert "Passed" in run(pre_commit, env=variables).stdout

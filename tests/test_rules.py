@@ -5,18 +5,14 @@ import pytest
 from avgfix.analysis.rules import RULES
 from avgfix.analysis.stamp import plugin_source
 from tests.support import ROOT
-from tests.support.trees import avgfix, found, write
+from tests.support.trees import avgfix, found, sides, write
 
 each_rule = pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 
 
-def side(example, dropped):
-    return "".join(f"{line[1:]}\n" for line in example.splitlines() if line[:1] != dropped).encode()
-
-
 @each_rule
 def test_example(rule, tmp_path):
-    before, after = side(rule.example, "+"), side(rule.example, "-")
+    before, after = map(str.encode, sides(rule.example))
     copy = {} if rule.code == "FIX001" else {"verl/_avgfix.py": plugin_source()}
     write(tmp_path, {"verl/__init__.py": "", "verl/m.py": before, **copy})
     assert {code for *_, code in found(tmp_path)} == {rule.code}

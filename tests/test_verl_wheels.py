@@ -18,10 +18,8 @@ VERSIONS = list(dict.fromkeys(site["version"] for site in SITES))
 SKIPS_OTHER_DEVICES = {"0.4.0", "0.4.1", "0.5.0", "0.6.0", "0.6.1", "0.7.0"}
 
 
-def findings(root, level):
-    return sorted(
-        (item["path"], item["line"], item["code"]) for item in report(root)["findings"] if item["level"] == level
-    )
+def at_level(findings, level):
+    return sorted((item["path"], item["line"], item["code"]) for item in findings if item["level"] == level)
 
 
 def test_the_list_is_whole():
@@ -33,16 +31,16 @@ def test_release(version, tmp_path):
     applied, by_git, by_patch = (unpack(f"verl=={version}", tmp_path / name) for name in "abc")
     expected = sorted((site["path"], int(site["line"]), site["code"]) for site in SITES if site["version"] == version)
     warnings = ["AVG005"] * (2 if version in SKIPS_OTHER_DEVICES else 0)
-    before = sources(applied)
-    assert findings(applied, "error") == expected
-    assert [code for *_, code in findings(applied, "warning")] == warnings
+    before, findings = sources(applied), report(applied)["findings"]
+    assert at_level(findings, "error") == expected
+    assert [code for *_, code in at_level(findings, "warning")] == warnings
 
     avgfix("patch", applied / "verl", "-o", "change.patch")
     assert sources(applied) == before
     avgfix("apply", applied)
     avgfix("check", applied)
     after = sources(applied)
-    assert [code for *_, code in findings(applied, "warning")] == warnings
+    assert [code for *_, code in at_level(report(applied)["findings"], "warning")] == warnings
     changed = {name for name in {*before, *after} if before.get(name) != after.get(name)}
     assert changed == {"verl/_avgfix.py", *(path for path, *_ in expected)}
 

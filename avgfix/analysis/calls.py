@@ -107,10 +107,9 @@ class Calls:
     def _is_monkeypatched(self, module: Module, callee: ast.expr, name: str) -> bool:
         """Tell whether the callee is an original that was saved before a replacement, which the helpers would call."""
         stores = (node for node in module.attributes.get(name, ()) if isinstance(node.ctx, ast.Store))
-        is_replaced = any(
+        return isinstance(callee, ast.Name) and any(
             torch_names.collective(dotted) for node in stores for dotted in self.flow.resolver.names(module, node)
         )
-        return is_replaced and isinstance(callee, ast.Name)
 
     def _is_coalesced(self, module: Module, call: ast.Call) -> bool:
         managers: list[ast.expr] = []
@@ -212,17 +211,18 @@ class Calls:
             if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
             if "ClassVar" not in ast.unparse(statement.annotation)
         ]
-        fields = order = list(dict.fromkeys(fields))
-        if argument.keyword:
-            fields = [name for name in fields if name == argument.keyword]
-        elif argument.position is not None:
-            fields = fields[argument.position : argument.position + 1]
-        for name in fields:
+        receivers = [
+            (index, name)
+            for index, name in enumerate(dict.fromkeys(fields))
+            if (name == argument.keyword if argument.keyword else argument.position in (None, index))
+        ]
+        is_tuple = any(last_name(base) == "NamedTuple" for base in getattr(owner.node, "bases", ()))
+        for index, name in receivers:
             self.flow.store_field(owner.module, owner, name, argument.cargo)
-            if any(last_name(base) == "NamedTuple" for base in getattr(owner.node, "bases", ())):
-                as_item = argument.cargo.packed(Slot.ITEM, order.index(name)).weakened(Strength.LIKELY)
+            if is_tuple:
+                as_item = argument.cargo.packed(Slot.ITEM, index).weakened(Strength.LIKELY)
                 self.flow.carry(argument.module, argument.call, as_item)
-        return bool(fields)
+        return bool(receivers)
 
     def _guess(self, argument: Argument) -> None:
         """Report a call that cannot be resolved, and fix the tree's own methods that it may reach."""

@@ -80,6 +80,9 @@ class Homes:
             self._imports[path] = [name for name in names if not name.endswith(COPY)]
         return self._imports[path]
 
+    def _has_module(self, package: str, dotted: str) -> bool:
+        return self.project.exists(os.path.join(package, *dotted.split(".")))
+
     def _imports_under_another_name(self, package: str, imports: Counter[str]) -> Counter[str]:
         """Recognise a renamed folder, such as a `verl_copy` that goes on importing `verl`."""
         by_top: defaultdict[str, list[str]] = defaultdict(list)
@@ -87,7 +90,7 @@ class Homes:
             if top and inner:
                 by_top[top].append(inner)
         for top, modules in by_top.items():
-            own = sum(self.project.exists(os.path.join(package, *inner.split("."))) for inner in modules)
+            own = sum(self._has_module(package, inner) for inner in modules)
             if own >= max(5, 0.9 * len(modules)) and not self.project.locate(package, top):
                 return Counter({top: sum(imports[f"{top}.{inner}"] for inner in modules)})
         return Counter()
@@ -104,7 +107,7 @@ class Homes:
             for dotted, count in imports.items():
                 for name in (name for name in names if f"{dotted}.".startswith(f"{name}.")):
                     inner = dotted[len(name) + 1 :]
-                    if inner and not self.project.exists(os.path.join(package, *inner.split("."))):
+                    if inner and not self._has_module(package, inner):
                         namesake += count
                     elif inner or "." in name or package == region:
                         absolute[name] += count

@@ -58,7 +58,7 @@ class Planner:
         """Return the git root or, outside git, the folder that holds the targets and their packages."""
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.project.files.roots]
         common = os.path.commonpath([*folders, *(change.home for change in self.changes)])
-        import_roots = [self._homes.import_root(change.home) for change in self.changes]
+        import_roots = (self._homes.import_root(change.home) for change in self.changes)  # lazy: it reads packages
         return git_root(common) or os.path.commonpath([common, *import_roots])
 
     def _rewrite(self, path: str, fixes: Iterable[Fix]) -> None:

@@ -30,10 +30,13 @@ _OPERATORS = {
     "reduce_scatter_tensor_coalesced_": "reduce_scatter_tensor_coalesced",
 }
 _FUNCTIONAL_OPERATORS = {
-    name: name.removesuffix("_")
-    for collective in ("all_reduce", "all_reduce_coalesced")
-    for name in (collective, f"{collective}_")
-} | {name: name for name in ("reduce_scatter_tensor", "reduce_scatter_tensor_coalesced")}
+    "all_reduce": "all_reduce",
+    "all_reduce_": "all_reduce",
+    "all_reduce_coalesced": "all_reduce_coalesced",
+    "all_reduce_coalesced_": "all_reduce_coalesced",
+    "reduce_scatter_tensor": "reduce_scatter_tensor",
+    "reduce_scatter_tensor_coalesced": "reduce_scatter_tensor_coalesced",
+}
 # The methods of a group that is written in Python, or of a backend that is called directly.
 _METHODS = {operator.removesuffix("_"): collective for operator, collective in _OPERATORS.items()}
 _METHODS["reduce_scatter_single"] = "reduce_scatter_tensor"

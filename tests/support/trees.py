@@ -68,6 +68,12 @@ def found(root, *arguments):
     return sorted((item["path"], item["line"], item["code"]) for item in document["findings"])
 
 
+def sides(diff):
+    """Return the text before and after a diff that has no headers."""
+    lines = diff.splitlines()
+    return ["".join(f"{line[1:]}\n" for line in lines if line[:1] != dropped) for dropped in "+-"]
+
+
 def marked(root):
     """List what the `# expect: CODE` comments ask for."""
     return sorted(
