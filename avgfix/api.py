@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -11,7 +11,7 @@ from avgfix.analysis.engine import Progress, analyse
 from avgfix.analysis.findings import Finding, Problem, Report, Site
 from avgfix.analysis.project import Project
 from avgfix.config import Options, settings_for
-from avgfix.errors import AvgfixError, FileError
+from avgfix.errors import AvgfixError, FileError, failed_check
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import absolute, discover
 from avgfix.tree.layout import Layout, is_within
@@ -43,13 +43,13 @@ class Plan:
     files: tuple[str, ...]
     _changes: tuple[Change, ...] = field(repr=False)
     _roots: tuple[str, ...] = field(repr=False)
-    _patch_root: str = field(repr=False)
+    _patch_root: Callable[[], str] = field(repr=False, compare=False)
 
     def patch(self, *, mbox: bool = False) -> bytes:
         """Return the changes for `git apply` and `patch -p1`, or with `mbox` for `git am`."""
         from avgfix.report.patches import as_mbox, as_patch
 
-        return (as_mbox if mbox else as_patch)(self._changes, self._patch_root)
+        return (as_mbox if mbox else as_patch)(self._changes, self._patch_root()) if self._changes else b""
 
 
 @dataclass(frozen=True)
@@ -155,22 +155,19 @@ class _Run:
     def plan(self, search_path: Sequence[str]) -> Plan:
         project, sites, before = self.scan()
         roots = tuple(self.files.roots)
-        if before.errors or not any(site.fix for site in sites):
-            return Plan(before, before, (), (), roots, "")
-        from avgfix.codemods import selfcheck
+        if before.errors:
+            return Plan(before, before, (), (), roots, str)
         from avgfix.codemods.planner import Planner
 
-        planner = Planner(project, self.settings.header, search_path)
+        planner = Planner(project, self.display, self.settings.header, search_path)
         planner.plan(sites)
-        changes, errors = tuple(planner.changes), planner.errors
-        self.notes += [
-            f"{self.display(path)} is in no package, so it imports avgfix.plugin: install avgfix wherever it runs"
-            for path in planner.loose_scripts
-        ]
-        if not errors:
-            _, left, after = self.scan({change.path: change.after for change in changes})
-            errors = [selfcheck.failure(site.path, "a second pass still finds work") for site in left if site.fix]
+        changes, errors, left = tuple(planner.changes), planner.errors, sites
+        self.notes += planner.notes
+        if changes and not errors:
+            rescanned, left, _ = self.scan({change.path: change.after for change in changes})
+            errors = [failed_check(site.path, "a second pass still finds work") for site in left if site.fix]
+            errors += rescanned.errors.values()
         if errors:
-            return Plan(before, self._report(sites, errors), (), (), roots, "")
+            return Plan(before, self._report(sites, errors), (), (), roots, str)
         files = tuple(self.display(change.path) for change in changes)
-        return Plan(before, after, files, changes, roots, planner.patch_root())
+        return Plan(before, self._report(left, ()), files, changes, roots, planner.patch_root)

@@ -18,6 +18,10 @@ class FileError(AvgfixError):
         return f"{self.path}{f':{self.line}' if self.line else ''}: {self.cause}"
 
 
+def failed_check(path: str, reason: str) -> FileError:
+    return FileError(path, f"the rewrite failed its self-check, because {reason}. Please report this as a bug")
+
+
 def os_cause(error: OSError) -> str:
     """Word an OSError without the path that `str` would repeat."""
     return error.strerror or str(error)

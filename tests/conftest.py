@@ -44,7 +44,7 @@ def check_rewritten(tmp_path):
 
     def check(diff, *flags, name="verl/m.py", expect=0):
         before, after = sides(textwrap.dedent(diff).strip("\n"))
-        write(tmp_path, {"verl/__init__.py": "", name: before.encode()})
+        write(tmp_path, {"verl/__init__.py": "", "verl/main.py": "import verl.m", name: before.encode()})
         avgfix("apply", ".", *flags, expect=expect)
         assert (tmp_path / name).read_text() == after
 

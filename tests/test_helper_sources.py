@@ -38,10 +38,9 @@ LAYOUTS = {
         "verl-copy",
         "verl",
     ),
-    "stray init": ({"r/__init__.py": "", "r/setup.py": "", "r/lib/__init__.py": ""}, "r/lib/m.py", "r/lib", "lib"),
-    "recipe": ({"verl/__init__.py": "", "recipe/x/__init__.py": ""}, "recipe/x/m.py", "verl", "verl"),
-    "tests": ({"verl/__init__.py": "", "tests/__init__.py": ""}, "tests/m.py", "verl", "verl"),
-    "another package": ({"verl/__init__.py": "", "mine/__init__.py": ""}, "mine/m.py", "mine", "mine"),
+    "stray init": ({"r/__init__.py": "", "r/setup.py": "", "r/lib/__init__.py": ""}, "r/lib/m.py", "r/lib", ""),
+    "a package that never names itself": ({"verl/__init__.py": "", "mine/__init__.py": ""}, "mine/m.py", "mine", ""),
+    "installed": ({"site-packages/mine/__init__.py": ""}, "site-packages/mine/m.py", "site-packages/mine", "mine"),
 }
 
 
@@ -61,16 +60,50 @@ def test_the_copy_goes_to_the_top_level_package(files, site, home, spelled, tmp_
     ("imports", "spelled"),
     [
         ("from lib.util import x\nfrom .near import y\n", "lib."),
-        ("from lib.util import x\nfrom ..util import y\n", ".."),
         ("from .near import y\n", ".."),
-        ('if __name__ == "__main__":\n    pass\n', "lib."),
+        ("", "lib."),
     ],
 )
-def test_a_file_keeps_its_own_style_in_a_mostly_relative_package(imports, spelled, tmp_path):
-    package = {"lib/__init__.py": "from . import util\nfrom . import sub\n", "lib/util.py": "", "lib/sub/near.py": ""}
+def test_a_file_keeps_its_own_spelling(imports, spelled, tmp_path):
+    package = {"lib/__init__.py": "import lib.util\n", "lib/util.py": "x = 1\n", "lib/sub/near.py": ""}
     write(tmp_path, {**package, "lib/sub/m.py": imports + SITE})
     avgfix("apply", "lib")
-    assert f"from {spelled}_avgfix import all_reduce_avg\n" in (tmp_path / "lib/sub/m.py").read_text()
+    assert f"\nfrom {spelled}_avgfix import all_reduce_avg\n" in (tmp_path / "lib/sub/m.py").read_text()
+
+
+@pytest.mark.parametrize("folder", ["recipe/x", "tests", "examples/a/b"])
+def test_a_file_that_imports_the_verl_beside_it_shares_its_copy(folder, tmp_path):
+    write(tmp_path, {"verl/__init__.py": "", f"{folder}/__init__.py": "", f"{folder}/m.py": f"import verl\n{SITE}"})
+    assert not avgfix("apply", folder).stderr
+    assert "\nfrom verl._avgfix import" in (tmp_path / folder / "m.py").read_text()
+    assert list(tmp_path.rglob("_avgfix.py")) == [tmp_path / "verl/_avgfix.py"]
+
+
+def test_a_checkout_is_spelled_as_it_is_imported(tmp_path):
+    files = {
+        "setup.py": "",
+        "dance/sizes.py": "N = 1\n",
+        "dance/run.py": f"from recipe.dance.sizes import N\n{SITE}N()",
+    }
+    root = write(tmp_path / "verl-recipe", files)
+    assert not avgfix("apply", root).stderr
+    assert "\nfrom recipe._avgfix import" in (root / "dance/run.py").read_text() and (root / "_avgfix.py").exists()
+
+
+def test_a_script_in_a_package_tries_the_copy_first(check_rewritten):
+    diff = """
+         import torch.distributed as d
+
+        +try:
+        +    from ._avgfix import all_reduce_avg
+        +except ImportError:
+        +    from avgfix.plugin import all_reduce_avg
+        +
+         d.barrier()
+        -d.all_reduce(x, d.ReduceOp.AVG)
+        +all_reduce_avg(x)
+    """
+    check_rewritten(diff.rstrip(), name="verl/train.py")
 
 
 @pytest.mark.parametrize("files", [{}, {"tools/__init__.py": 'raise ImportError("these are scripts")\n'}])

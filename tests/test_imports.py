@@ -15,7 +15,7 @@ USE = "\n d.barrier()\n"
 PLACES = {
     "among its own": f"{TORCH}\n import verl\n from verl import a\n{OURS} from verl.b import c\n{USE}{CALL}",
     "above a comment": f"{TORCH}\n{OURS} # why b\n from verl.b import c\n{USE}{CALL}",
-    "before relative ones": f"{TORCH}+\n{OURS}\n from . import c\n{USE}{CALL} import verl.m\n",
+    "among relative ones": f"{TORCH}\n from . import c\n+from ._avgfix import all_reduce_avg\n{USE}{CALL}",
     "after set-up": f' import os\n\n from verl.b import c\n\n os.environ["A"] = "1"\n\n{TORCH}+\n{OURS}{USE}{CALL}',
     "after a change to the path": f'{TORCH}\n sys.path.append("..")\n{OURS} from verl.b import c\n{USE}{CALL}',
     "not above torch": f" from verl.a import prepare\n from verl.b import c\n{OURS}{TORCH}{USE}{CALL}",
@@ -79,11 +79,24 @@ def test_imports(diff, check_rewritten):
 
 
 @pytest.mark.parametrize(
-    "user", ["from verl.m import d", "from .m import *", "from verl import m\nm.d", 'patch("verl.m.d.barrier")']
+    "user",
+    [
+        "from verl.m import d",
+        "from verl import m\nm.d",
+        "from verl import m\nm.d = None",
+        'patch("verl.m.d.barrier")',
+        'patch.object(verl.m, "d")',
+    ],
 )
 def test_a_reexported_import_stays(user, check_rewritten, tmp_path):
     write(tmp_path, {"verl/user.py": f"import verl.m\n{user}"})
     check_rewritten(f"{TORCH}+\n{OURS}\n{CALL}")
+
+
+def test_a_star_import_hands_on_what_it_did(check_rewritten, tmp_path):
+    write(tmp_path, {"verl/user.py": "from .m import *"})
+    ours = "+from verl._avgfix import all_reduce_avg as _all_reduce_avg\n"
+    check_rewritten(f"{TORCH}+\n{ours}\n{CALL.replace('+', '+_')}")
 
 
 def test_an_import_in_init_stays(check_rewritten):

@@ -1,8 +1,10 @@
 """The text of a rewritten call."""
 
+import sys
+
 import pytest
 
-from avgfix.codemods import sites
+from avgfix.codemods.excerpt import Excerpt
 from tests.support.trees import avgfix, snapshot, write
 
 HEAD = """
@@ -31,6 +33,14 @@ CALLS = {
         "-d.all_reduce(x,\n-             op=d.ReduceOp.AVG,\n-             group=g)\n"
         "+all_reduce_avg(x,\n+               group=g)"
     ),
+    "not for a formatter": (
+        " # fmt: off\n-d.all_reduce(\n-    x, op=d.ReduceOp.AVG, group=g\n+all_reduce_avg(\n+    x, group=g\n )\n"
+        " # fmt: on\n-d.all_reduce(\n-    x, op=d.ReduceOp.AVG\n-)\n+all_reduce_avg(x)"
+    ),
+    "skipped by a formatter": "-d.all_reduce(\n-    x, d.ReduceOp.AVG\n+all_reduce_avg(\n+    x\n )  # fmt: skip",
+    "after a keyword": "-y = not(d).all_reduce(x, d.ReduceOp.AVG)\n+y = not all_reduce_avg(x)",
+    "in a header": "-if(d).all_reduce(x, d.ReduceOp.AVG):\n+if all_reduce_avg(x):\n     pass",
+    "beside syntax that LibCST rejects": "-(y): int = d.all_reduce(x, d.ReduceOp.AVG)\n+(y): int = all_reduce_avg(x)",
     "backslash": "-d.all_reduce(x, \\\n-  op=d.ReduceOp.AVG)\n+all_reduce_avg(x)",
     "nested": (
         "-d.all_reduce(f(d.all_reduce(x, d.ReduceOp.AVG)), d.ReduceOp.AVG)\n+all_reduce_avg(f(all_reduce_avg(x)))"
@@ -49,7 +59,7 @@ def test_an_op_with_a_comment_inside_it_stays(check_rewritten):
 
 
 def test_a_comment_inside_the_callee_stays(check_rewritten):
-    diff = "-(d  # why\n- .reduce(x, 0, d.ReduceOp.AVG))\n+(safe_reduce  # why\n+(x, 0, d.ReduceOp.AVG))"
+    diff = "-(d  # why\n- .reduce(x, 0, d.ReduceOp.AVG))\n+((safe_reduce  # why\n+)(x, 0, d.ReduceOp.AVG))"
     check_rewritten(HEAD.format("safe_reduce") + diff)
 
 
@@ -72,6 +82,9 @@ SHARDS = {
     "keyword": " fully_shard(mesh=g, module=m)\n+@(m)",
     "assigned": " m = fully_shard(m.inner)\n+@(m)",
     "assigned from a call": " m.head = fully_shard(make())\n+@(m.head)",
+    "cast": " x = cast(T, fully_shard(self.mlp))\n+@(self.mlp)",
+    "property": "-fully_shard(m.head)\n+@(fully_shard(m.head))\n class A:\n     head = property(make)",
+    "property, assigned": " x = fully_shard(m.head)\n+@(x)\n class A:\n     head = property(make)",
     "once only": "-fully_shard(blocks.pop())\n+@(fully_shard(blocks.pop()))",
     "index that moves": "-fully_shard(blocks[next(i)])\n+@(fully_shard(blocks[next(i)]))",
     "same line": "-if x: fully_shard(m)\n+if x: @(fully_shard(m))",
@@ -88,6 +101,13 @@ def test_force_sum_is_set(diff, check_rewritten):
     check_rewritten((head + diff).replace("@", "set_force_sum_reduction_for_comms"))
 
 
+def test_an_interpolation_is_rewritten(check_rewritten):
+    """Only Python 3.14 and later can parse a t-string, whose node also holds the expression's text."""
+    for prefix in "ft" if sys.version_info >= (3, 14) else "f":
+        diff = f'-y = {prefix}"{{d.all_reduce(x, d.ReduceOp.AVG)}}"\n+y = {prefix}"{{all_reduce_avg(x)}}"'
+        check_rewritten(HEAD.format("all_reduce_avg") + diff)
+
+
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
@@ -100,14 +120,19 @@ def test_force_sum_is_set(diff, check_rewritten):
 )
 def test_a_faulty_rewrite_is_caught_and_nothing_is_written(damage, reason, verl, monkeypatch):
     write(verl, {"z.py": "import torch.distributed as d\nd.all_reduce(x,  # kept\n  d.ReduceOp.AVG)\n"})
-    before, honest = snapshot(verl), sites.drop_argument
-    monkeypatch.setattr(sites, "drop_argument", lambda text, index: damage(honest(text, index)))
+    before, honest = snapshot(verl), Excerpt.transformed
+
+    def damaged(*arguments):
+        edit = honest(*arguments)
+        return edit._replace(text=damage(edit.text))
+
+    monkeypatch.setattr(Excerpt, "transformed", damaged)
     assert reason in avgfix("apply", verl, expect=2).stderr
     assert snapshot(verl) == before
 
 
 def test_a_rewrite_that_leaves_work_is_caught(verl, monkeypatch):
-    monkeypatch.setattr(sites.SiteEditor, "add", lambda *arguments: None)
+    monkeypatch.setattr("avgfix.codemods.rewrite.steps_for", lambda *arguments: [])
     before = snapshot(verl)
     assert "a second pass still finds work" in avgfix("apply", verl, expect=2).stderr
     assert snapshot(verl) == before

@@ -32,6 +32,8 @@ def is_repeatable(node: ast.AST) -> bool:
 def names_for_module(module: Module, call: ast.Call) -> list[ast.expr]:
     """List expressions for the sharded module that hold just after the call, if the call is a whole statement."""
     statement = module.parent[call]
+    if isinstance(statement, ast.Call) and last_name(statement) == "cast" and statement.args[1:] == [call]:
+        statement = module.parent[statement]
     if not isinstance(statement, (ast.Expr, ast.Assign, ast.AnnAssign)):
         return []
     targets = getattr(statement, "targets", [statement.target] if isinstance(statement, ast.AnnAssign) else [])

@@ -36,6 +36,7 @@ class Module:
         self._variables: dict[str, dict[ast.AST, list[ast.AST]]] = {}
         self._scopes: dict[str, set[ast.AST]] = {}
         self._reads: dict[str, dict[ast.AST, list[ast.Name]]] = {}
+        self._positions: dict[ast.stmt, tuple[list[ast.stmt], int]] = {}
         self._index()
 
     def _index(self) -> None:
@@ -78,15 +79,20 @@ class Module:
             node = self.parent[node]
         return node
 
+    def position(self, statement: ast.stmt) -> tuple[list[ast.stmt], int]:
+        """Return the list of statements that holds this one, and its index there."""
+        if statement not in self._positions:
+            for field in ("body", "orelse", "finalbody"):
+                block = getattr(self.parent[statement], field, [])
+                self._positions.update((node, (block, index)) for index, node in enumerate(block))
+        return self._positions[statement]
+
     def block(self, statement: ast.stmt) -> list[ast.stmt]:
-        """Return the list of statements that holds this one."""
-        parent = self.parent[statement]
-        blocks: list[list[ast.stmt]] = [getattr(parent, field, []) for field in ("body", "orelse", "finalbody")]
-        return next(block for block in blocks if statement in block)
+        return self.position(statement)[0]
 
     def following(self, statement: ast.stmt) -> list[ast.stmt]:
-        block = self.block(statement)
-        return block[block.index(statement) + 1 :]
+        block, index = self.position(statement)
+        return block[index + 1 :]
 
     def call_of(self, callee: ast.AST) -> ast.Call | None:
         """Return the call in which this node is the function."""

@@ -36,7 +36,7 @@ class Names:
         exporter = self.module_of(origin)
         if not exporter or (star, name) in self._open_stars:
             return False
-        if (listed := self._listed_in_all(exporter)) is not None and name not in listed:
+        if (listed := self.listed_in_all(exporter)) is not None and name not in listed:
             return False
         if name.startswith("_") and name not in exporter.strings:
             return False
@@ -45,7 +45,7 @@ class Names:
         self._open_stars.remove((star, name))
         return found
 
-    def _listed_in_all(self, module: Module) -> set[str | None] | None:
+    def listed_in_all(self, module: Module) -> set[str | None] | None:
         """Return the names in `__all__`, if it is one plain list."""
         bindings = module.bindings_in(module.tree, "__all__")
         value = module.assigned_to(bindings[0]) if len(bindings) == 1 and "__all__" not in module.loads else None

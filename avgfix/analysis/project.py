@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import sys
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -21,12 +20,6 @@ from avgfix.tree.layout import Layout, is_project_root, is_within, upwards
 _CACHE_BYTES = 16_000_000
 _IMPORTS = (re.compile(rb"from[ \t]+(\w+|\.+)"), re.compile(rb"import[ \t]+(\w+)"))
 _REDUCES = re.compile(rb"\breduce\(|Partial\(")
-_ASCII = bytes(range(128))
-
-
-def _folded(data: bytes) -> bytes:
-    """Fold look-alike letters, as Python does in names."""
-    return unicodedata.normalize("NFKC", data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 class Project:
@@ -41,6 +34,7 @@ class Project:
         for path in sorted({*files.targets, *files.context, *self.overlay}):
             self.regions[layout.region(path)].append(path)
         self._modules: dict[str, Module | FileError] = {}
+        self._parsed: dict[str, int] = {}  # a hash of the bytes that each file had when it was first parsed
         self._searchable: dict[str, bytes] = {}
         self._cached_bytes = 0
         self._stamped: dict[str, bool] = {}
@@ -53,9 +47,12 @@ class Project:
 
     def forget(self) -> None:
         """Drop syntax trees and file contents, to keep memory flat from one region to the next."""
-        self._modules.clear()
+        self.forget_trees()
         self._searchable.clear()
         self._cached_bytes = 0
+
+    def forget_trees(self) -> None:
+        self._modules.clear()
 
     def fail(self, error: FileError) -> None:
         if error.path in self.files.targets:
@@ -77,11 +74,7 @@ class Project:
         except FileError as error:
             self.fail(error)
             return b""
-        if b"\0" in data:  # UTF-16, which is reported if it may hold a site
-            data = data.replace(b"\0", b"")
-        if not data.isascii() and re.search(rb"[A-Za-z_]", _folded(data.translate(None, _ASCII))):
-            data = _folded(data)
-        return data
+        return data.replace(b"\0", b"")  # so that a UTF-16 file is reported if it may hold a site
 
     def _cached(self, path: str) -> bytes:
         data = self._searchable.get(path)
@@ -96,7 +89,10 @@ class Project:
         if path not in self._modules:
             self.on_parse()
             try:
-                self._modules[path] = Module(Source(path, self.read(path)))
+                data = self.read(path)
+                if self._parsed.setdefault(path, hash(data)) != hash(data):
+                    raise FileError(path, "it changed while avgfix was at work. Run avgfix again")
+                self._modules[path] = Module(Source(path, data))
             except FileError as error:
                 self._modules[path] = error
         module = self._modules[path]
@@ -143,6 +139,16 @@ class Project:
                     ]
                 found += self._mentions[key]
         return found
+
+    def mentioning_anywhere(self, *texts: str) -> list[str]:
+        """List the files of all regions that hold each of some texts."""
+        paths = (path for paths in self.regions.values() for path in paths)
+        needles = [os.fsencode(text) for text in texts]
+        return [path for path in paths if all(map(self._cached(path).__contains__, needles))]
+
+    @property
+    def helper_users(self) -> set[str]:
+        return {path for text in ("all_reduce_avg", "safe_", "force_sum") for path in self.mentioning_anywhere(text)}
 
     @cached_property
     def _communicating(self) -> dict[str, list[str]]:

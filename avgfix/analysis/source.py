@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-import codecs
 import io
 import re
 import sys
 import tokenize
 import warnings
-from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
@@ -21,7 +20,7 @@ MAX_BYTES = 5_000_000
 # str.splitlines would also break at form feeds and Unicode separators, which Python's parser does not.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _NEWLINE = re.compile(r"\r\n?")
-_NON_ASCII = re.compile(r"[^\x00-\x7f]")
+_WORD = re.compile(r"\w+|\s+|.")
 
 
 class Span(NamedTuple):
@@ -31,6 +30,14 @@ class Span(NamedTuple):
     column: int
     end_line: int
     end_column: int
+
+
+class Edit(NamedTuple):
+    """New text for a stretch of a file, which is given in characters from its start."""
+
+    start: int
+    end: int
+    text: str
 
 
 def span_of(node: ast.AST) -> Span:
@@ -56,6 +63,8 @@ def parse(text: str, path: str) -> ast.Module:
 
 
 class Source:
+    """A file's bytes and text, and the conversions between their positions and `ast`'s."""
+
     def __init__(self, path: str, data: bytes) -> None:
         if len(data) > MAX_BYTES:
             raise FileError(path, f"it is over {MAX_BYTES // 1_000_000} MB, which is too large to parse")
@@ -63,24 +72,15 @@ class Source:
         if b"\0" in data:
             cause = "it holds NUL bytes, which Python refuses. If it is UTF-16, save it as UTF-8"
             raise FileError(path, cause, self._line_at(data.index(b"\0")))
-        self.encoding = self._detect_encoding()
         try:
+            self.encoding = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)[0]
             self.text = data.decode(self.encoding)
-        except (UnicodeError, LookupError) as error:
-            cause = f"cannot decode as {self.encoding}. Save it as UTF-8, or name its encoding in a coding line"
+        except (SyntaxError, UnicodeError, LookupError) as error:
+            cause = f"cannot decode: {error}. Save it as UTF-8, or name its encoding in a coding line at the top"
             raise FileError(path, cause, self._line_at(getattr(error, "start", 0))) from None
 
     def _line_at(self, byte_offset: int) -> int:
         return len(self.data[: byte_offset + 1].splitlines())
-
-    def _detect_encoding(self) -> str:
-        bom = codecs.BOM_UTF8 if self.data.startswith(codecs.BOM_UTF8) else b""
-        # tokenize insists on UTF-8 in the first two lines, which the interpreter does not.
-        head = bom + re.sub(rb"[\x80-\xff]", b"?", self.data[len(bom) : 4096])
-        try:
-            return tokenize.detect_encoding(iter(head.splitlines(keepends=True)).__next__)[0]
-        except SyntaxError as error:
-            raise FileError(self.path, f"cannot decode: {error.msg}", 1) from None
 
     @cached_property
     def lines(self) -> list[str]:
@@ -118,21 +118,27 @@ class Source:
         except (tokenize.TokenError, SyntaxError) as error:
             raise FileError(self.path, f"cannot read its comments: {error.args[0]}") from None
 
-    def encode(self, text: str) -> bytes:
-        """Encode an edited text so that what was not edited keeps its bytes."""
-        if self.text.encode(self.encoding, "replace") == self.data:
-            return text.encode(self.encoding)
-        if self._encode_as_spelled(self.text) != self.data:
-            raise FileError(self.path, f"cannot be written back exactly as {self.encoding}. Save it as UTF-8")
-        return self._encode_as_spelled(text)
+    def edited(self, edits: Iterable[Edit]) -> Source:
+        """Splice edits into the bytes. The rest is never encoded again, since that can give other bytes."""
+        encoding = self.encoding.removesuffix("-sig")
+        offset = len("".encode(self.encoding))  # past the byte order mark
+        parts, expected, position = [self.data[:offset]], [], 0
+        for edit in sorted(edits, key=lambda edit: edit[:2]):
+            for start, end, text in self._changed_words(edit):
+                kept = len(self.text[position:start].encode(encoding))
+                parts += [self.data[offset : offset + kept], text.encode(encoding)]
+                expected += [self.text[position:start], text]
+                offset, position = offset + kept + len(self.text[start:end].encode(encoding)), end
+        result = Source(self.path, b"".join(parts) + self.data[offset:])
+        if result.text != "".join(expected) + self.text[position:]:
+            raise FileError(self.path, f"cannot be edited exactly as {self.encoding}. Save it as UTF-8")
+        return result
 
-    def _encode_as_spelled(self, text: str) -> bytes:
-        """Reuse the file's own bytes for each character: cp932 and others have several for some."""
-        spellings: defaultdict[str, list[bytes]] = defaultdict(list)
-        decoder, start = codecs.getincrementaldecoder(self.encoding)(), 0
-        for end in range(1, len(self.data) + 1):
-            if character := decoder.decode(self.data[end - 1 : end]):
-                spellings[character].append(self.data[start:end])
-                start = end
-        unused = {character: iter(found) for character, found in spellings.items() if _NON_ASCII.match(character)}
-        return b"".join(next(unused.get(char, iter(())), None) or char.encode(self.encoding) for char in text)
+    def _changed_words(self, edit: Edit) -> Iterator[Edit]:
+        from difflib import SequenceMatcher
+
+        old, new = _WORD.findall(self.text[edit.start : edit.end]), _WORD.findall(edit.text)
+        starts = list(accumulate(map(len, old), initial=edit.start))
+        for kind, first, last, new_first, new_last in SequenceMatcher(None, old, new).get_opcodes():
+            if kind != "equal":
+                yield Edit(starts[first], starts[last], "".join(new[new_first:new_last]))

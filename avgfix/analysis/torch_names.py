@@ -32,7 +32,7 @@ _COLLECTIVES = {
 _FLAT_SCATTERS = {"reduce_scatter_tensor", "reduce_scatter_single", "_reduce_scatter_base"}
 _C10D = ("torch.distributed", "torch.distributed.distributed_c10d")
 OP_ENUMS = ("ReduceOp", "RedOpType", "reduce_op")
-_HELPERS = {ALL_REDUCE_AVG, FORCE_SUM, WITH_FORCE_SUM, *(collective.helper for collective in _COLLECTIVES.values())}
+HELPERS = {ALL_REDUCE_AVG, FORCE_SUM, WITH_FORCE_SUM, *(collective.helper for collective in _COLLECTIVES.values())}
 
 
 def collective(dotted: str) -> Collective | None:
@@ -79,7 +79,7 @@ def is_known(dotted: str) -> bool:
         bool(collective(dotted))
         or (is_sharder(dotted) and not module.startswith("."))
         or (module in _C10D and name in ("ReduceOp", "reduce_op"))
-        or (module == PLUGIN and name in _HELPERS)
+        or (module == PLUGIN and name in HELPERS)
         or (name == "Partial" and module.startswith("torch.distributed.") and "tensor" in module)
         or (module.endswith("_functional_collectives") and "reduce" in name and name != "reduce")
         or dotted in ("torch.distributed", "torch.distributed.fsdp", "torch.distributed.distributed_c10d")

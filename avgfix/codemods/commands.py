@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import ClassVar
 
 import libcst as cst
@@ -11,60 +12,69 @@ from libcst.codemod import CodemodCommand, SkipFile
 
 from avgfix.analysis.engine import analyse
 from avgfix.analysis.project import Project
+from avgfix.analysis.rules import RULES
 from avgfix.analysis.torch_names import PLUGIN
 from avgfix.codemods.planner import Planner
 from avgfix.tree.discovery import Files, absolute, discover
 from avgfix.tree.layout import Layout
+from avgfix.tree.transaction import read_if_present
 
 __all__ = ["AllReduceAvg", "ForceSumReduction"]
 
 
 @dataclass(frozen=True)
 class _ExactModule(cst.Module):
-    """A module that prints the bytes that it was made from, which LibCST's own printing does not always do."""
+    """A module that prints the bytes that it was parsed from, until it is changed. LibCST's own does not always."""
 
-    data: bytes = b""
+    data: builtins.bytes = b""
 
     @property
-    def bytes(self) -> bytes:
-        return self.data
+    def bytes(self) -> builtins.bytes:
+        printed = super().bytes
+        return self.data if _prints_as(self.data, printed) else printed
+
+
+def _prints_as(data: bytes, printed: bytes) -> bool:
+    try:
+        return data == printed or cst.parse_module(data).bytes == printed
+    except (cst.ParserSyntaxError, SyntaxError, UnicodeError):
+        return False
 
 
 class _Command(CodemodCommand):
-    CODES: ClassVar[frozenset[str]]
+    """Runs one family of rules on the tree that it is given. The files around that one are read as context."""
+
+    FAMILY: ClassVar[str]
 
     def transform_module_impl(self, tree: cst.Module) -> cst.Module:
-        layout, filename = Layout(), self.context.filename
-        if filename and os.path.isfile(filename):
-            project = Project(discover([filename], (), layout), layout, PLUGIN)
-            path = absolute(filename)
-        else:  # standard input, or a test
-            path = absolute("<input>.py")
-            project = Project(Files([path], {path}), layout, PLUGIN, {path: tree.bytes})
-        sites = analyse(project, self.CODES, os.path.relpath)
-        planner = Planner(project)
+        layout, path = Layout(), absolute(self.context.filename or "<input>.py")
+        saved, given = read_if_present(path), tree.bytes
+        # The file itself has details of layout that the tree has lost, and counts if the tree is still that file's.
+        data = saved if saved is not None and _prints_as(saved, given) else given
+        files = Files([path], {path}) if saved is None else discover([path], (), layout)
+        project = Project(files, layout, PLUGIN, {path: data})
+        sites = analyse(project, frozenset(code for code in RULES if code.startswith(self.FAMILY)), os.path.relpath)
+        planner = Planner(project, os.path.relpath)
         planner.plan(sites)
         for error in (*project.errors.values(), *planner.errors):
             raise error
-        for site in sites:
-            if not site.fix:
-                self.warn(f"line {site.finding.line}: {site.finding.code} {site.finding.message}")
-        if not planner.changes and filename:
-            if project.read(path) != tree.bytes:
+        for finding in (site.finding for site in sites if not site.finding.fixable):
+            self.warn(f"line {finding.line}: {finding.code} {finding.message}")
+        if not planner.changes:
+            if data != given:
                 raise SkipFile("nothing to change, and LibCST would not print this file back as it is")
             return tree
-        data = planner.changes[0].after if planner.changes else tree.bytes
-        parsed = cst.parse_module(data)
-        if parsed.bytes == data:
-            return parsed
-        return _ExactModule(body=parsed.body, encoding=parsed.encoding, data=data)
+        after = planner.changes[0].after
+        parsed = cst.parse_module(after)
+        parts = {part.name: getattr(parsed, part.name) for part in fields(parsed) if part.init}
+        return parsed if parsed.bytes == after else _ExactModule(**parts, data=after)
 
 
 class AllReduceAvg(_Command):
     DESCRIPTION = "Rewrites collectives that use ReduceOp.AVG to the helpers in avgfix.plugin."
-    CODES = frozenset({"AVG001", "AVG002", "AVG003", "AVG004", "AVG005"})
+    FAMILY = "AVG"
 
 
 class ForceSumReduction(_Command):
     DESCRIPTION = "Sets force-sum after every fully_shard, so that FSDP2 does not use ReduceOp.AVG."
-    CODES = frozenset({"FSDP001", "FSDP002"})
+    FAMILY = "FSDP"

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import ast
 import os
+import pkgutil
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from avgfix.analysis.module import Module
 from avgfix.analysis.project import Project
 from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.stamp import current_revision, fingerprint, plugin_source, read_stamp
+from avgfix.analysis.torch_names import COPY, HELPERS, PLUGIN
 from avgfix.analysis.values import External
-from avgfix.errors import FileError
+from avgfix.config import suggestion
+from avgfix.errors import AvgfixError, FileError
+
+_LICENCE = re.compile(rb"(?im)^#.*\b(?:copyright|licen[cs]e)")
+_HELPER_IMPORT = re.compile(rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(sorted(HELPERS))})\b".encode())
 
 
 def fresh_copy(project: Project, path: str, needed: Iterable[str], header: str | None) -> bytes | None:
@@ -20,15 +27,18 @@ def fresh_copy(project: Project, path: str, needed: Iterable[str], header: str |
     if not os.path.lexists(path):
         return _comment(header) + plugin_source()
     module = project.load(path)
-    stamp = read_stamp(module.source.data)
+    data = module.source.data
+    stamp = read_stamp(data)
     if not stamp:
-        raise FileError(
-            path, "this is not a copy of avgfix's plugin, and is in the way of one. Move it, or use --helper"
-        )
+        cause = "this is not a copy of avgfix's plugin, and is in the way of one. Move it, or use --helper"
+        raise FileError(path, cause)
+    old_header, code = data[: stamp.offset], data[stamp.offset :]
     if stamp.revision < current_revision() and fingerprint(module.tree) == stamp.fingerprint:
-        return (_comment(header) or module.source.data[: stamp.offset]) + plugin_source()
-    _require(Resolver(project), module, needed, "Delete this edited copy and run avgfix again")
-    return None
+        code = plugin_source()
+    else:
+        _require(Resolver(project), module, needed, "Delete this edited copy and run avgfix again")
+    fresh = (old_header if _comment(header) in old_header.replace(b"\r\n", b"\n") else _comment(header)) + code
+    return fresh if fresh != data else None
 
 
 def _comment(header: str | None) -> bytes:
@@ -36,20 +46,49 @@ def _comment(header: str | None) -> bytes:
     return "".join(f"{line if line.startswith('#') else f'# {line}'}".rstrip() + "\n" for line in lines).encode()
 
 
+def starts_with_a_licence(data: bytes) -> bool:
+    return bool(_LICENCE.search(data[:500]))
+
+
+def other_helpers(project: Project) -> Iterator[str]:
+    """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
+    for path in sorted(project.files.targets.intersection(project.helper_users)):
+        origins = (
+            set() if project.is_helper(path) else set(map(bytes.decode, _HELPER_IMPORT.findall(project.read(path))))
+        )
+        copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
+        is_script = copies or not project.layout.packages_around(os.path.dirname(path))
+        expected = {project.helper} if project.helper else {*copies, PLUGIN if is_script else None}
+        yield from sorted(origins - expected)
+
+
 def check_vendor(project: Project, importer: str, needed: Iterable[str], search_path: Iterable[str]) -> None:
-    """Fail if the source of the `--helper` module can be found, and lacks a helper."""
+    """Fail if the `--helper` module's package can be found, and lacks the module or a helper."""
     assert project.helper
-    places = [os.path.join(folder, *project.helper.split(".")) for folder in (*search_path, *sys.path, "")]
-    in_tree = project.locate(os.path.dirname(importer), project.helper)
-    path = next(filter(None, map(project.file_at, [in_tree, *places] if in_tree else places)), None)
-    if path:
-        advice = "Define it there, or import it from avgfix.plugin"
-        _require(Resolver(project), project.load(os.path.abspath(path)), needed, advice)
+    top, *inner = project.helper.split(".")
+    places = [os.path.abspath(os.path.join(folder, top)) for folder in (*search_path, *sys.path, "")]
+    places = [place for place in (project.locate(os.path.dirname(importer), top), *places) if place]
+    for depth, name in enumerate(inner, 1):
+        packages = [place for place in places if project.exists(place)]
+        modules = {found.name for found in pkgutil.iter_modules(packages)}  # compiled ones too
+        places = [os.path.join(package, name) for package in packages]
+        if (
+            (modules or any(map(project.file_at, packages)))
+            and name not in modules
+            and not any(map(os.path.isdir, places))
+        ):
+            parent = ".".join([top, *inner[: depth - 1]])
+            hint = suggestion(project.helper, sorted(f"{parent}.{module}" for module in modules)) if modules else ""
+            raise AvgfixError(
+                f"the helper {project.helper} does not exist: {packages[0]} has no {name}. {hint}".strip()
+            )
+    if path := next(filter(None, map(project.file_at, places)), None):
+        _require(Resolver(project), project.load(path), needed, "Define it there, or import it from avgfix.plugin")
 
 
 def _require(resolver: Resolver, module: Module, needed: Iterable[str], advice: str) -> None:
     unread_stars = any(
-        isinstance(source := resolver.import_source(module, star), External) and source.name != "avgfix.plugin"
+        isinstance(source := resolver.import_source(module, star), External) and source.name != PLUGIN
         for star in module.bindings.get("*", ())
     )
     is_dynamic = any(isinstance(node, ast.FunctionDef) for node in module.bindings_in(module.tree, "__getattr__"))

@@ -1,118 +1,163 @@
-"""Which package holds a file's copy of the plugin, and how the file spells its import."""
+"""Which package holds a file's copy of the plugin, and how the file spells its import. Both come from evidence."""
 
 from __future__ import annotations
 
+import ast
 import os
-import re
-import sys
-from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
+from avgfix.analysis.module import Module
 from avgfix.analysis.project import Project
-from avgfix.analysis.torch_names import COPY
-from avgfix.tree.layout import is_project_root, is_within
+from avgfix.analysis.syntax import Definition, Function, last_name, root_of
+from avgfix.analysis.torch_names import COPY, PLUGIN
+from avgfix.codemods.package_names import PackageNames, Top
+from avgfix.codemods.preceding import Preceding
+from avgfix.tree.layout import is_within, upwards
 
-_IMPORT = re.compile(rb"[\r\n][ \t]*(?:from[ \t]+([\w.]+)[ \t]+import\b|import[ \t]+([\w.]+))")
-_RUNS_AS_SCRIPT = re.compile(rb"""__name__\s*==\s*["']__main__""")
+_INSTALL = "install avgfix wherever it runs"
 
 
-class SelfImports(NamedTuple):
-    """How the files of a package import from it."""
+class Origin(NamedTuple):
+    """Where a file gets the helpers."""
 
-    absolute: Counter[str]  # by the package's dotted name
-    relative: int
-    namesake: int  # imports that start with its name, but belong to a library of that name
+    modules: tuple[str, ...]  # one, or two to try in turn
+    home: str | None = None  # the folder of the copy
+    proofs: frozenset[ast.stmt] = frozenset()  # the file's own imports of that package
+    note: str | None = None
 
 
 class Homes:
     def __init__(self, project: Project) -> None:
         self.project = project
-        self._imports: dict[str, list[str]] = {}
-        self._self_imports: dict[str, SelfImports] = {}
 
-    def package_of(self, path: str) -> str | None:
-        """Return the top-level package that a file belongs to, or None for a loose script."""
-        layout, folder = self.project.layout, os.path.dirname(path)
-        if verl := layout.verl_beside(folder):
-            return verl
-        chain = layout.packages_around(folder)
-        if len(chain) > 1 and is_project_root(chain[-1]) and not self._evidence(chain[-1]).absolute:
-            chain = chain[:-1]  # a stray __init__.py at the top of a repository
-        return next((package for package in chain[:-1] if self._is_vendored(package)), chain[-1] if chain else None)
+    @cached_property
+    def _names(self) -> PackageNames:
+        return PackageNames(self.project)
 
-    def _is_vendored(self, package: str) -> bool:
-        """Tell whether a package inside another imports itself as a top-level one."""
-        name, evidence = os.path.basename(package), self._evidence(package)
-        if name == "torch" or name in sys.stdlib_module_names:
-            return False
-        return 2 * evidence.absolute[name] > evidence.absolute.total() + evidence.namesake
-
-    def spelling(self, path: str, package: str) -> str:
-        """Return the module that a file names to import its package's copy."""
-        name = self._dotted_name(package)
-        if not all(map(str.isidentifier, name.split("."))) or self._prefers_relative(path, package):
-            return "." * len(os.path.relpath(path, package).split(os.sep)) + COPY
-        return f"{name}.{COPY}"
-
-    def _prefers_relative(self, path: str, package: str) -> bool:
-        name, evidence, imports = self._dotted_name(package), self._evidence(package), self._imports_of(path)
-        dots = max((len(dotted) - len(dotted.lstrip(".")) for dotted in imports), default=0)
-        if not is_within(path, package) or (not dots and _RUNS_AS_SCRIPT.search(self.project.read(path))):
-            return False
-        if dots < 2 and evidence.absolute and any(dotted.startswith(f"{name}.") for dotted in imports):
-            return False  # this file keeps dots for its siblings, and names the package for the rest
-        return evidence.relative > evidence.absolute.total()
+    def origin(self, module: Module, sites: Sequence[ast.expr]) -> Origin:
+        """Go by the strongest evidence: the file's own imports, then its being a module, and else say what it needs."""
+        if helper := self.project.helper:
+            return Origin((helper,), proofs=_proofs(module, helper.partition(".")[0], sites))
+        tops = self._names.tops(os.path.dirname(module.path))
+        package = self._package(module, tops)
+        is_module = package is not None and self._is_module(module, tops, sites)
+        for home, dotted in self._importable(module, tops, is_module):
+            if proofs := _proofs(module, dotted, sites):
+                # A module's own package is loaded already, so the import need not wait for one inside a function.
+                is_loaded = is_module and is_within(module.path, home)
+                waits = not is_loaded or any(module.parent[proof] is module.tree for proof in proofs)
+                return Origin((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
+        if not package:
+            return self._loose(module)
+        relative = "." * len(os.path.relpath(module.path, package).split(os.sep)) + COPY
+        if not is_module:
+            guesses = (top.dotted(package) for top in tops if _proofs(module, top.dotted(package), sites))
+            first = next((f"{dotted}.{COPY}" for dotted in guesses), relative)
+            note = f"may run as a script, outside its package. It then imports {PLUGIN}: {_INSTALL} that way"
+            return Origin((first, PLUGIN), package, note=note)
+        is_named = len(tops) == 1 and tops[0].is_sure and all(map(str.isidentifier, tops[0].dotted(package).split(".")))
+        is_absolute = is_named and not _imports_relatively(module)
+        return Origin((f"{tops[0].dotted(package)}.{COPY}" if is_absolute else relative,), package)
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
-        depth = len(self._dotted_name(home).split(".")) if self.project.layout.is_package(home) else 0
-        return os.path.normpath(os.path.join(home, *[os.pardir] * depth))
+        tops = [top.folder for top in self._names.tops(home) if top.is_sure]
+        return os.path.dirname((tops or [home])[0]) if tops or self.project.layout.is_package(home) else home
 
-    def _dotted_name(self, package: str) -> str:
-        votes = self._evidence(package).absolute
-        return max(sorted(votes), key=votes.__getitem__, default=os.path.basename(package))
+    def _package(self, module: Module, tops: list[Top]) -> str | None:
+        """Return the outermost folder that is sure to be a package whenever this file is imported from one."""
+        folder, layout = os.path.dirname(module.path), self.project.layout
+        if tops:
+            return self._first_package(tops[0], folder)
+        packages = layout.packages_around(folder)
+        bases = [package for package in (folder, *packages) if package in self._names.relative_bases]
+        return bases[-1] if bases else packages[0] if packages else None
 
-    def _imports_of(self, path: str) -> list[str]:
-        if path not in self._imports:
-            names = [
-                (first or second).decode() for first, second in _IMPORT.findall(b"\n" + self.project.searchable(path))
-            ]
-            self._imports[path] = [name for name in names if not name.endswith(COPY)]
-        return self._imports[path]
+    def _first_package(self, top: Top, folder: str) -> str:
+        """Pass over a namespace such as `megatron`, which other distributions share."""
+        inside = takewhile(lambda outer: is_within(outer, top.folder), upwards(folder))
+        return [top.folder, *filter(self.project.layout.is_package, inside)][-1]
 
-    def _has_module(self, package: str, dotted: str) -> bool:
-        return self.project.exists(os.path.join(package, *dotted.split(".")))
+    def _importable(self, module: Module, tops: list[Top], is_module: bool) -> Iterator[tuple[str, str]]:
+        """Yield the folders, each with its name, whose copy the file could use if it imports them."""
+        folder, project = os.path.dirname(module.path), self.project
+        shared = project.layout.verl_beside(folder)
+        if shared:
+            yield shared, "verl"
+        for top in filter(lambda top: top.is_sure, tops):
+            yield (home := self._first_package(top, folder)), top.dotted(home)
+            if not is_module:
+                yield top.folder, top.name
+        verl = project.locate(folder, "verl")
+        if verl and not is_within(folder, verl) and project.layout.is_package(verl):
+            is_patched = os.path.join(verl, "__init__.py") in project.files.targets
+            if is_patched or project.file_at(os.path.join(verl, COPY)):
+                yield verl, "verl"
 
-    def _imports_under_another_name(self, package: str, imports: Counter[str]) -> Counter[str]:
-        """Recognise a renamed folder, such as a `verl_copy` that goes on importing `verl`."""
-        by_top: defaultdict[str, list[str]] = defaultdict(list)
-        for top, _, inner in (dotted.partition(".") for dotted in imports):
-            if top and inner:
-                by_top[top].append(inner)
-        for top, modules in by_top.items():
-            own = sum(self._has_module(package, inner) for inner in modules)
-            if own >= max(5, 0.9 * len(modules)) and not self.project.locate(package, top):
-                return Counter({top: sum(imports[f"{top}.{inner}"] for inner in modules)})
-        return Counter()
+    def _is_module(self, module: Module, tops: list[Top], sites: Sequence[ast.expr]) -> bool:
+        """Tell whether a file only ever runs as a part of its package."""
+        name = os.path.basename(module.path)
+        if _imports_relatively(module) or (name == "__init__.py" and "__main__" not in module.strings):
+            return True
+        is_script = "__main__" in module.strings or name == "__main__.py" or not name.endswith(".py")
+        if is_script or self._names.is_imported_bare(module.path) or self._is_loaded_by_path(module):
+            return False
+        if not self.project.layout.packages_around(os.path.dirname(module.path)) and not (tops and tops[0].is_sure):
+            return False
+        is_idle = not _does_work(module) and all(_is_deferred(module, site) for site in sites)
+        return is_idle or self._names.is_imported(module.path, tops)
 
-    def _evidence(self, package: str) -> SelfImports:
-        if package not in self._self_imports:
-            region = self.project.layout.region(os.path.join(package, "__init__.py"))
-            paths = [path for path in self.project.regions[region] if is_within(path, package)]
-            imports = Counter(dotted for path in paths for dotted in self._imports_of(path))
-            parts = package.split(os.sep)
-            names = [".".join(parts[start:]) for start in range(len(parts))]
-            absolute: Counter[str] = Counter()
-            namesake = 0
-            for dotted, count in imports.items():
-                for name in (name for name in names if f"{dotted}.".startswith(f"{name}.")):
-                    inner = dotted[len(name) + 1 :]
-                    if inner and not self._has_module(package, inner):
-                        namesake += count
-                    elif inner or "." in name or package == region:
-                        absolute[name] += count
-            if package == region and not absolute:
-                absolute = self._imports_under_another_name(package, imports)
-            relative = sum(count for dotted, count in imports.items() if dotted.startswith("."))
-            self._self_imports[package] = SelfImports(absolute, relative, namesake)
-        return self._self_imports[package]
+    def _is_loaded_by_path(self, module: Module) -> bool:
+        name = os.path.basename(module.path)
+        paths = [path for quote in "\"'" for path in self.project.mentioning_anywhere(name + quote)]
+        readers = self.project.modules(paths, may_hold_site=False)
+        return any(os.path.basename(text) == name for reader in readers for text in reader.strings)
+
+    def _loose(self, module: Module) -> Origin:
+        verl = self.project.layout.verl_beside(os.path.dirname(module.path))
+        if not verl:
+            return Origin((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
+        inits = self.project.modules([os.path.join(verl, "__init__.py")], may_hold_site=False)
+        # Importing a package runs its __init__.py, so that comes last unless the file is empty.
+        order = -1 if any(init.loads or init.aliases for init in inits) else 1
+        note = (
+            f"does not import verl before its sites, so it now needs verl or {PLUGIN}: install either wherever it runs"
+        )
+        return Origin((f"verl.{COPY}", PLUGIN)[::order], verl, note=note)
+
+
+def _proofs(module: Module, package: str, sites: Sequence[ast.expr]) -> frozenset[ast.stmt]:
+    """Return a file's imports from a package, if one of them is sure to run before each site."""
+    found = set()
+    for alias in module.aliases:
+        statement = module.statement(alias)
+        dotted = f"{statement.module}.{alias.name}" if isinstance(statement, ast.ImportFrom) else alias.name
+        if f"{dotted}.".startswith(f"{package}.") and not getattr(statement, "level", 0):
+            found.add(statement)
+    imports = Preceding(module, found)
+    before = [imports.before(site) for site in sites]
+    return frozenset(statement for statements in before for statement in statements) if all(before) else frozenset()
+
+
+def _imports_relatively(module: Module) -> bool:
+    return any(isinstance(node, ast.ImportFrom) and node.level for node in module.tree.body)
+
+
+def _is_deferred(module: Module, node: ast.AST) -> bool:
+    return any(isinstance(outer, Function) for outer in module.ancestors(node))
+
+
+def _does_work(module: Module) -> bool:
+    """Tell whether running a file does more than to define things."""
+    own = {node.name for node in module.tree.body if isinstance(node, Definition)}
+    for node in module.parent:
+        if isinstance(node, ast.Call):
+            is_work = isinstance(module.statement(node), ast.Expr) or last_name(root_of(node.func)) in own
+        else:
+            is_work = isinstance(node, (ast.For, ast.While, ast.With))
+        if is_work and not _is_deferred(module, node):
+            return True
+    return False

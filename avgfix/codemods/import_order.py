@@ -6,15 +6,14 @@ import ast
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
 from avgfix.analysis.module import Module
 from avgfix.analysis.project import Project
-from avgfix.analysis.source import span_of
+from avgfix.analysis.source import Edit, span_of
 from avgfix.codemods import edits
-from avgfix.codemods.edits import Edit
 
 Import = ast.Import | ast.ImportFrom
 
@@ -46,10 +45,16 @@ def _sort_key(dotted: str) -> tuple[int, str]:
 
 @dataclass
 class ImportWriter:
+    """Writes the text of a helper's import, and finds its place in a run of imports."""
+
     project: Project
     module: Module
-    origin: str  # the module that the helpers come from
+    origins: tuple[str, ...]  # the module that the helpers come from, or two to try in turn
     line_length: int
+
+    @property
+    def origin(self) -> str:
+        return self.origins[0]
 
     def section(self, dotted: str) -> Section:
         top = dotted.partition(".")[0]
@@ -64,49 +69,55 @@ class ImportWriter:
 
     def run_around(self, statement: ast.stmt) -> list[Import]:
         """List the unbroken run of imports, each on lines of its own, that a statement is in."""
-        run: list[Import] = []
-        for node in self.module.block(statement):
-            if isinstance(node, Import) and edits.stands_alone(self.module.source, node):
-                run.append(node)
-            elif statement in run:
-                break
-            else:
-                run = []
-        return run if statement in run else []
+        block, index = self.module.position(statement)
 
-    def statements(self, names: Sequence[str], indent: str = "", comment: str = "") -> list[str]:
+        def run_of(statements: Iterable[ast.stmt]) -> Iterator[Import]:
+            for node in statements:
+                if not (isinstance(node, Import) and edits.stands_alone(self.module.source, node)):
+                    return
+                yield node
+
+        onwards = list(run_of(block[index:]))
+        return [*reversed(list(run_of(reversed(block[:index])))), *onwards] if onwards else []
+
+    def lines(self, names: Collection[str], indent: str, comment: str = "") -> list[str]:
         """Write the import of `names`, which may have the form `name as alias`."""
+        if len(self.origins) == 1:
+            return self._statements(self.origin, names, indent, comment)
+        first, second = (self._statements(origin, names, indent + edits.indent_step(indent)) for origin in self.origins)
+        return [f"{indent}try:", *first, f"{indent}except ImportError:", *second]
+
+    def inline(self, names: Collection[str]) -> str:
+        return f"from {self.origin} import {', '.join(sorted(names))}"
+
+    def _statements(self, origin: str, names: Collection[str], indent: str, comment: str = "") -> list[str]:
         groups = [[name for name in sorted(names) if " as " not in name]]
         groups += [[name] for name in sorted(names) if " as " in name]
         lines = []
         for group in sorted(filter(None, groups)):
-            line = f"{indent}from {self.origin} import {', '.join(group)}"
+            line = f"{indent}from {origin} import {', '.join(group)}"
             if len(line) <= self.line_length:
                 lines.append(line + comment)
             else:
-                inner = indent + ("\t" if "\t" in indent else "    ")
-                lines += [f"{indent}from {self.origin} import ({comment}", *(f"{inner}{name}," for name in group)]
+                inner = indent + edits.indent_step(indent)
+                lines += [f"{indent}from {origin} import ({comment}", *(f"{inner}{name}," for name in group)]
                 lines.append(f"{indent})")
         return lines
 
-    def add_after(self, anchor: ast.stmt, names: Sequence[str]) -> Edit:
-        """Import names in the run of imports around an anchor, or else right after it."""
-        source, run = self.module.source, self.run_around(anchor)
-        if not run:
-            end = source.offsets(anchor)[1]
-            return edits.replace(end, end, f"; from {self.origin} import {', '.join(sorted(names))}")
-        indent = edits.indent_of(source, anchor)
-        is_late = any(re.search(r"noqa:.*E402", source.lines[statement.lineno - 1]) for statement in run)
-        comment = "  # noqa: E402" if is_late else ""
+    def add_to_run(self, run: list[Import], earliest: int, names: Collection[str]) -> Edit:
+        """Import names in a run of imports, at an index no lower than `earliest`."""
+        source = self.module.source
+        indent = edits.indent_of(source, run[0])
+        if len(self.origins) > 1:
+            return edits.lines_after(source, span_of(run[-1]).end_line, ["", *self.lines(names, indent)])
         for statement in run:
             if (merged := self._merged(statement, names)) is not None:
-                lines = self.statements(merged, indent)
-                return edits.replace(
-                    *source.offsets(statement), edits.newline_near(source, statement.lineno).join(lines).lstrip()
-                )
-        return self._insert(run, self.statements(names, indent, comment))
+                text = edits.newline_near(source, statement.lineno).join(self.lines(merged, indent))
+                return Edit(*source.offsets(statement), text.lstrip())
+        is_late = any(re.search(r"noqa:.*E402", source.lines[statement.lineno - 1]) for statement in run)
+        return self._insert(run, earliest, self.lines(names, indent, "  # noqa: E402" * is_late))
 
-    def _merged(self, statement: Import, names: Sequence[str]) -> list[str] | None:
+    def _merged(self, statement: Import, names: Collection[str]) -> list[str] | None:
         if not isinstance(statement, ast.ImportFrom) or module_name(statement) != self.origin:
             return None
         present = [ast.unparse(alias) for alias in statement.names]
@@ -114,7 +125,7 @@ class ImportWriter:
         is_special = any(" as " in name or name == "*" for name in (*present, *names))
         return None if has_comment or is_special else sorted({*present, *names})
 
-    def _insert(self, run: list[Import], lines: list[str]) -> Edit:
+    def _insert(self, run: list[Import], earliest: int, lines: list[str]) -> Edit:
         own = self.section(self.origin)
         sections = [self.section(module_name(statement)) for statement in run]
         peers = [index for index, section in enumerate(sections) if section == own]
@@ -124,11 +135,7 @@ class ImportWriter:
             if isinstance(run[index], ast.ImportFrom) and _sort_key(module_name(run[index])) > _sort_key(self.origin)
         ]
         earlier = peers or [index for index, section in enumerate(sections) if section < own]
-        index = later[0] if later else earlier[-1] + 1 if earlier else 0
-        # An import above torch's may be there to set torch up, and the helper imports torch.
-        first_torch = next((place for place, statement in enumerate(run) if imports_torch(statement)), 0)
-        if index < first_torch:
-            index = first_torch
+        index = max(earliest, later[0] if later else earlier[-1] + 1 if earlier else 0)
         source = self.module.source
         if index and (index == len(run) or sections[index] != own or sections[index - 1] == own):
             last_line = span_of(run[index - 1]).end_line

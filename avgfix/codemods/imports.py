@@ -1,60 +1,97 @@
-"""Decides under which name, and in which block, a file imports each helper."""
+"""Decides under which name, and in which block, a file imports each helper.
+
+The import must run before the site, no earlier than torch's, and no earlier than the one that proves its spelling.
+"""
 
 from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 
+from avgfix.analysis.findings import Action
+from avgfix.analysis.module import Module
 from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.syntax import root_of
+from avgfix.analysis.source import Edit
+from avgfix.analysis.syntax import Comprehension, bound_name, root_of
 from avgfix.analysis.torch_names import PLUGIN
 from avgfix.analysis.values import External
 from avgfix.codemods import edits
-from avgfix.codemods.edits import Edit
 from avgfix.codemods.import_order import Import, ImportWriter, Section, imports_torch, module_name
+from avgfix.codemods.importers import importers_of
+from avgfix.codemods.preceding import Preceding
+from avgfix.codemods.steps import Step
+from avgfix.errors import FileError
+
+_Def = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class HelperImports:
-    def __init__(self, resolver: Resolver, writer: ImportWriter) -> None:
-        self.resolver, self.writer, self.module = resolver, writer, writer.module
+    def __init__(self, resolver: Resolver, writer: ImportWriter, proofs: Collection[ast.stmt]) -> None:
+        """`proofs` are the file's own imports of the helper's package. If there are any, one must run first."""
+        self.resolver, self.writer, self.module, self.proofs = resolver, writer, writer.module, proofs
         self.helpers: set[str] = set()  # those that are newly imported
-        self._after: defaultdict[ast.stmt, set[str]] = defaultdict(set)
+        self.notes: list[str] = []
+        self._imports = Preceding(self.module, map(self.module.statement, self.module.aliases))
+        self._beside: defaultdict[ast.stmt, set[str]] = defaultdict(set)  # by the first import of a run
         self._before: defaultdict[ast.stmt, set[str]] = defaultdict(set)
+        self._torch_loaders: set[ast.stmt] = set()  # imports of the tree's modules that import torch
 
-    def require(self, helper: str, site: ast.expr) -> str:
-        """Make a helper available at a site, and return the name to call it by."""
-        name = helper
-        while not self._is_free(name, helper):
-            name = f"avgfix_{name}"
-        top_level = [node for node in self.module.tree.body if isinstance(node, Import) and node.lineno < site.lineno]
-        if any(self.module.parent[binding] in top_level for binding in self.module.bindings.get(name, ())):
-            return name
-        self.helpers.add(helper)
-        spelling = helper if name == helper else f"{helper} as {name}"
-        anchors = self._top_level_anchor(top_level) or self._imports_behind(
-            site.func if isinstance(site, ast.Call) else site
+    def provide(self, steps: Iterable[Step]) -> Iterator[Step]:
+        """Make each step's helper available at its site, and yield the step with the name to call it by."""
+        groups = defaultdict(list)
+        for step in steps:
+            functions = [node for node in self.module.ancestors(step.node) if isinstance(node, _Def)]
+            groups[step.helper, functions[-1] if functions else None].append(step)
+        names = {helper: self._free_name(helper) for helper in {helper for helper, _ in groups}}
+        for (helper, function), group in groups.items():
+            self._import(helper, names[helper], function, group)
+            yield from (step._replace(helper=names[helper]) for step in group)
+
+    @property
+    def neighbours(self) -> set[ast.stmt]:
+        """The imports that a helper's import, new or old, stands beside."""
+        old = (
+            statement for statement in map(self.module.statement, self.module.aliases) if self._is_helpers(statement)
         )
-        for anchor in anchors:
-            run = self.writer.run_around(anchor)
-            self._after[run[0] if run else anchor].add(spelling)
-        if not anchors:
-            self._before[self._outermost_statement(site)].add(spelling)
-        return name
+        return {node for anchor in (*self._beside, *old) for node in self._run_of(anchor)}
 
-    def edits(self) -> list[Edit]:
+    def edits(self) -> Iterator[Edit]:
         source = self.module.source
-        made = [self.writer.add_after(anchor, sorted(names)) for anchor, names in self._after.items()]
+        for anchor, names in self._beside.items():
+            if run := self.writer.run_around(anchor):
+                yield self.writer.add_to_run(run, self._earliest(run), names)
+            else:
+                end = source.offsets(anchor)[1]
+                yield Edit(end, end, f"; {self.writer.inline(names)}")
         for statement, names in self._before.items():
-            line = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-            if hasattr(statement, "body") or edits.stands_alone(source, statement):
-                lines = self.writer.statements(sorted(names), edits.indent_of(source, statement))
-                made.append(edits.lines_after(source, line - 1, [*lines, ""]))
+            if self._starts_a_line(statement):
+                line = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+                lines = self.writer.lines(names, edits.indent_of(source, statement))
+                yield edits.lines_after(source, line - 1, [*lines, ""])
             else:
                 start = source.offsets(statement)[0]
-                made.append(
-                    edits.replace(start, start, f"from {self.writer.origin} import {', '.join(sorted(names))}; ")
-                )
-        return made
+                yield Edit(start, start, f"{self.writer.inline(names)}; ")
+
+    # The name
+
+    def _free_name(self, helper: str) -> str:
+        is_known = helper in self.module.bindings and self._is_free(helper, helper)
+        prefix = "_" if not is_known and self._shares_its_names else ""
+        name = helper
+        while not self._is_free(prefix + name, helper):
+            name = f"avgfix_{name}"
+        return prefix + name
+
+    @cached_property
+    def _shares_its_names(self) -> bool:
+        """Whether a star import could hand a public name on, or overwrite it from a module that cannot be read."""
+        module, resolver = self.module, self.resolver
+        sources = (resolver.import_source(module, star) for star in module.bindings.get("*", ()))
+        if any(isinstance(source, External) and not source.name.startswith(("torch", PLUGIN)) for source in sources):
+            return True
+        return resolver.listed_in_all(module) is None and any(importers_of(resolver, module, ["*"]))
 
     def _is_free(self, name: str, helper: str) -> bool:
         """Tell whether a name means nothing in this file, or else this very helper."""
@@ -71,38 +108,135 @@ class HelperImports:
             for binding in bindings
         )
 
-    def _top_level_anchor(self, imports: list[Import]) -> list[ast.stmt]:
-        """Pick an import at the top of the file that runs no earlier than torch's."""
-        origin, section = self.writer.origin, self.writer.section
-        first = next((index for index, node in enumerate(imports) if imports_torch(node)), len(imports))
-        existing = [node for node in imports if module_name(node) == origin]
-        # The package may become importable only further down, after a change to sys.path.
-        own = [node for node in imports[first:] if section(module_name(node)) >= section(origin) > Section.THIRD_PARTY]
-        candidates: list[ast.stmt] = [*existing, *own, *imports[first:]]
+    def _is_helpers(self, statement: ast.stmt) -> bool:
+        return isinstance(statement, ast.ImportFrom) and module_name(statement) == self.writer.origin
+
+    # The place
+
+    def _import(self, helper: str, name: str, function: ast.AST | None, steps: list[Step]) -> None:
+        """Import a helper for the sites in one outermost function, or in none."""
+        module, spelling = self.module, helper if name == helper else f"{helper} as {name}"
+        bindings = module.bindings.get(name, [])
+        present = Preceding(module, (_whole_choice(module, binding) for binding in bindings))
+        plans = [(step, None if present.before(step.node) else self._anchors(step)) for step in steps]
+        places: list[ast.AST] = [*bindings, *(anchor for _, anchors in plans for anchor in anchors or ())]
+        places += [step.node for step, anchors in plans if anchors == []]
+        # A local import hides the global one in the whole function, so then every site there needs a local one.
+        is_local = function is not None and any(function in module.ancestors(place) for place in places)
+        for step, anchors in plans:
+            home = _function_around(module, step.node)
+            if any(not is_local or _function_around(module, node) is home for node in present.before(step.node)):
+                continue
+            self.helpers.add(helper)
+            if anchors and not (is_local and any(_function_around(module, node) is not home for node in anchors)):
+                for anchor in anchors:
+                    self._beside[self._run_of(anchor)[0]].add(spelling)
+            else:
+                statement = self._statement_to_precede(step)
+                self._before[statement].add(spelling)
+                present.add(statement)
+
+    def _anchors(self, step: Step) -> list[ast.stmt]:
+        """List imports of which one has run if the site is reached, and beside which the helper's can stand."""
+        is_call = isinstance(step.node, ast.Call) and step.action is not Action.SWAP
+        callee = step.node.func if is_call and isinstance(step.node, ast.Call) else step.node
+        anchors = self._sure_anchor(callee)
+        if not anchors and self.module.call_of(callee) and len(self.writer.origins) == 1:
+            anchors = self._imports_behind(callee)
+        can_hold = len(self.writer.origins) == 1 or all(map(self.writer.run_around, anchors))
+        return anchors if can_hold and all(map(self._is_proved, anchors)) else []
+
+    def _run_of(self, anchor: ast.stmt) -> Sequence[ast.stmt]:
+        run: Sequence[ast.stmt] = self.writer.run_around(anchor)
+        return run or [anchor]
+
+    def _is_proved(self, anchor: ast.stmt) -> bool:
+        last = self._run_of(anchor)[-1]
+        return not self.proofs or any(statement in self.proofs for statement in self._imports.before(last))
+
+    def _sure_anchor(self, callee: ast.expr) -> list[ast.stmt]:
+        """Pick an import that always runs before a site, and by which torch has been loaded."""
+        module, origin, section = self.module, self.writer.origin, self.writer.section
+        imports = [node for node in self._imports.before(callee) if isinstance(node, Import)]
+        imports = [node for node in imports if not isinstance(module.scope(node), ast.ClassDef)]
+        if not any(map(imports_torch, imports)):
+            self._torch_loaders.update(self._loaders_behind(callee))
+        first = next((index for index, node in enumerate(imports) if self._loads_torch(node)), len(imports))
+        usable = [node for node in imports[first:] if self._is_proved(node)]
+        usable = [node for node in usable if module.parent[node] is module.parent[usable[0]]]
+        own = [node for node in usable if section(module_name(node)) >= section(origin) > Section.THIRD_PARTY]
+        candidates: list[ast.stmt] = [*filter(self._is_helpers, usable), *own, *usable]
         return candidates[:1]
 
-    def _imports_behind(self, expression: ast.expr) -> list[ast.stmt]:
-        """List the imports of which one must have run if an expression can be evaluated. Empty if that is not sure."""
+    def _loads_torch(self, statement: ast.stmt) -> bool:
+        return imports_torch(statement) or statement in self._torch_loaders
+
+    def _loaders_behind(self, callee: ast.expr) -> list[ast.stmt]:
+        """List the import of a callee from the tree, if a chain of unconditional imports leads it to torch."""
+        chain = [(home, home.statement(node)) for home, node in self.resolver.definitions(self.module, root_of(callee))]
+        is_sure = all(home.parent[statement] is home.tree for home, statement in chain)
+        ends_in_torch = any(imports_torch(statement) for _, statement in chain)
+        return [statement for home, statement in chain if home is self.module] if is_sure and ends_in_torch else []
+
+    def _earliest(self, run: list[Import]) -> int:
+        """Return the lowest index in a run for the helper's import. One above torch's may be there to set torch up."""
+        loaded = (index + (not imports_torch(node)) for index, node in enumerate(run) if self._loads_torch(node))
+        proved = (index for index, node in enumerate(run) if node in self.proofs)
+        return max(next(loaded, 0), next(proved, 0))
+
+    def _imports_behind(self, callee: ast.expr) -> list[ast.stmt]:
+        """List the imports of torch of which one has run if a call succeeds. Empty if that is not sure."""
         module = self.module
         found: list[ast.stmt] = []
-        pending = [root_of(expression)]
-        if not isinstance(pending[0], ast.Name):
-            return []
+        pending = [root_of(callee)]
         for name in pending:
-            for binding in self.resolver.bindings(module, name) if isinstance(name, ast.Name) else ():
+            if not isinstance(name, ast.Name):
+                return []
+            for binding in self.resolver.bindings(module, name):
                 value, scope = module.assigned_to(binding), module.scope(binding)
-                if scope is not module.owner(binding) or scope not in module.ancestors(expression):
+                if scope is not module.owner(binding) or scope not in module.ancestors(callee):
                     return []
-                if isinstance(binding, ast.alias):
+                if imports_torch(module.parent[binding]) and not isinstance(scope, ast.ClassDef):
                     found.append(module.statement(binding))
-                elif not (isinstance(value, ast.Constant) and value.value is None):
-                    if not (value and isinstance(root_of(value), ast.Name)):
-                        return []
-                    pending += [root for root in [root_of(value)] if root not in pending]
+                elif not value:
+                    return []
+                elif not (isinstance(value, ast.Constant) and value.value is None) and root_of(value) not in pending:
+                    pending.append(root_of(value))
         return found
 
-    def _outermost_statement(self, site: ast.expr) -> ast.stmt:
-        """Return the statement around a site that stands directly in a function's body or in the module's."""
-        statements = (node for node in self.module.ancestors(site) if isinstance(node, ast.stmt))
-        bodies = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Module)
-        return next(node for node in statements if isinstance(self.module.parent[node], bodies))
+    def _statement_to_precede(self, step: Step) -> ast.stmt:
+        """Return the nearest statement around a site that an import can be put before."""
+        module, is_sure = self.module, step.action is not Action.WRAP or isinstance(step.node, ast.Call)
+        for node in module.ancestors(step.node):
+            if isinstance(node, ast.stmt):
+                is_elif = isinstance(node, ast.If) and module.source.segment(node).startswith("elif")
+                has_room = self._starts_a_line(node) or len(self.writer.origins) == 1
+                if has_room and not is_elif and not isinstance(module.scope(node), ast.ClassDef):
+                    break
+            is_sure &= not isinstance(node, ast.stmt | ast.IfExp | ast.BoolOp | ast.Lambda | Comprehension)
+        else:
+            cause = "the helper's import needs lines of its own. Put this statement on a line by itself"
+            raise FileError(module.path, cause, step.node.lineno)
+        if not is_sure and not any(map(imports_torch, self._imports.before(node))):
+            self.notes.append(f"now imports torch at line {node.lineno}, even if the site there is not reached")
+        return node
+
+    def _starts_a_line(self, statement: ast.stmt) -> bool:
+        return edits.starts_a_line(self.module.source, statement)
+
+
+def _function_around(module: Module, node: ast.AST) -> ast.AST | None:
+    """Return the function in whose body a node's statement stands."""
+    return next((outer for outer in module.ancestors(module.statement(node)) if isinstance(outer, _Def)), None)
+
+
+def _whole_choice(module: Module, binding: ast.AST) -> ast.stmt:
+    """Return a binding's statement or, if each branch of a `try` around it imports the name, that `try`."""
+    statement = module.statement(binding)
+    choice = module.parent[statement]
+    if isinstance(choice, ast.Try) and choice.handlers:
+        branches = (choice.body, *(handler.body for handler in choice.handlers))
+        names = ({bound_name(alias) for node in branch for alias in getattr(node, "names", ())} for branch in branches)
+        if all(bound_name(binding) in bound for bound in names):
+            return choice
+    return statement

@@ -1,19 +1,18 @@
-"""Sites to the changes that fix them. `apply`, `patch` and LibCST's runner all use this one plan."""
+"""Sites to the changes that fix them. Every route, from `apply` to LibCST's runner, uses this one plan."""
 
 from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from avgfix.analysis.findings import Action, Fix, Site
 from avgfix.analysis.project import Project
-from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.torch_names import COPY, PLUGIN
-from avgfix.codemods.helpers import check_vendor, fresh_copy
+from avgfix.codemods.helpers import check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.codemods.homes import Homes
-from avgfix.codemods.rewrite import rewrite
+from avgfix.codemods.importers import stem_of
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.layout import git_root
@@ -22,11 +21,12 @@ from avgfix.tree.layout import git_root
 @dataclass
 class Planner:
     project: Project
+    display: Callable[[str], str]
     header: str | None = None
     search_path: Sequence[str] = ()  # where else to look for the `--helper` module
     changes: list[Change] = field(default_factory=list)
     errors: list[FileError] = field(default_factory=list)
-    loose_scripts: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._homes = Homes(self.project)
@@ -46,35 +46,60 @@ class Planner:
                 self.errors.append(error)
             except RecursionError:
                 self.errors.append(FileError(path, "a call here is nested too deeply to rewrite"))
-            self.project.forget()
+            self.project.forget_trees()
+        for path in self.project.files.targets if self.header else ():
+            if os.path.basename(path) == f"{COPY}.py" and self.project.is_helper(path):
+                self._copies.setdefault(path, set())
         for path, needed in self._copies.items():
             try:
                 self._copy(path, needed)
             except FileError as error:
                 self.errors.append(error)
         self.changes.sort(key=lambda change: change.path)
+        for origin in dict.fromkeys(other_helpers(self.project)):
+            keep = "leave out --helper" if origin.endswith(COPY) else f"pass --helper {origin}"
+            self.notes.append(
+                f"the tree uses another helper, {origin}. To keep to it, {keep}. "
+                "To switch, undo that patch with `avgfix revert` or git, and apply again"
+            )
 
     def patch_root(self) -> str:
         """Return the git root or, outside git, the folder that holds the targets and their packages."""
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.project.files.roots]
         common = os.path.commonpath([*folders, *(change.home for change in self.changes)])
-        import_roots = (self._homes.import_root(change.home) for change in self.changes)  # lazy: it reads packages
+        import_roots = map(self._homes.import_root, {change.home for change in self.changes})  # lazy: it reads files
         return git_root(common) or os.path.commonpath([common, *import_roots])
 
     def _rewrite(self, path: str, fixes: Iterable[Fix]) -> None:
-        project, package = self.project, self._homes.package_of(path)
-        origin = project.helper or (self._homes.spelling(path, package) if package else PLUGIN)
+        from avgfix.codemods.rewrite import rewrite  # LibCST is slow to import, and a clean tree needs none
+
+        project, folder = self.project, os.path.dirname(path)
         module = project.load(path)
-        result = rewrite(Resolver(project), module, fixes, origin)
-        if project.helper and project.helper != PLUGIN:
+        result = rewrite(self._homes, module, fixes)
+        package, _, name = (project.helper or "").rpartition(".")
+        home = project.locate(folder, package) if name == COPY and package else result.origin.home
+        if home and (result.imported or COPY.encode() in result.data):
+            self._copies[os.path.join(home, f"{COPY}.py")] |= result.imported
+        elif project.helper not in (None, PLUGIN):
             check_vendor(project, path, result.imported, self.search_path)
-        elif not project.helper and package and (result.imported or COPY.encode() in result.data):
-            self._copies[os.path.join(package, f"{COPY}.py")] |= result.imported
-        elif not project.helper and result.imported:
-            self.loose_scripts.append(path)
-        self.changes.append(Change(path, module.source.data, result.data, package or os.path.dirname(path)))
+        self.notes += [f"{self.display(path)} {note}" for note in (*result.notes, *self._mocks(path, result.removed))]
+        keeper = home or (project.layout.packages_around(folder) or [folder])[-1]
+        self.changes.append(Change(path, module.source.data, result.data, keeper))
+
+    def _mocks(self, path: str, names: Iterable[str]) -> Iterable[str]:
+        for name in sorted(names):
+            texts = (f"{stem_of(path)}.{name}{end}" for end in "\"'.")
+            for reader in sorted({file for text in texts for file in self.project.mentioning_anywhere("patch", text)}):
+                yield f"no longer averages through its `{name}`, so a mock in {self.display(reader)} may miss it"
 
     def _copy(self, path: str, needed: set[str]) -> None:
-        if (data := fresh_copy(self.project, path, needed, self.header)) is not None:
-            before = self.project.read(path) if os.path.lexists(path) else None
-            self.changes.append(Change(path, before, data, os.path.dirname(path)))
+        if (data := fresh_copy(self.project, path, needed, self.header)) is None:
+            return
+        before, home = self.project.read(path) if os.path.lexists(path) else None, os.path.dirname(path)
+        users = (change.before for change in self.changes if change.home == home and change.before)
+        if before is None and not self.header and any(map(starts_with_a_licence, users)):
+            self.notes.append(
+                f"the files beside {self.display(path)} start with a licence line. "
+                "If a check demands one there too, pass --header TEXT"
+            )
+        self.changes.append(Change(path, before, data, home))

@@ -9,34 +9,42 @@ from typing import NamedTuple
 
 from avgfix.analysis.findings import Fix
 from avgfix.analysis.module import Module
-from avgfix.analysis.resolver import Resolver
+from avgfix.analysis.references import References
 from avgfix.analysis.source import Source
+from avgfix.analysis.syntax import last_name, root_of
 from avgfix.codemods import selfcheck
-from avgfix.codemods.edits import splice
+from avgfix.codemods.homes import Homes, Origin
 from avgfix.codemods.import_order import ImportWriter
 from avgfix.codemods.imports import HelperImports
 from avgfix.codemods.sites import SiteEditor
+from avgfix.codemods.steps import steps_for
 from avgfix.codemods.unused_imports import drop_imports, orphaned_names
 from avgfix.config import formatter_line_length
 
 
 class Rewrite(NamedTuple):
     data: bytes
+    origin: Origin
     imported: set[str]  # the helpers that the file now imports and did not before
+    removed: set[str]  # the global names that the rewritten calls no longer read
+    notes: list[str]  # what the file now needs, each to follow its name
 
 
-def rewrite(resolver: Resolver, module: Module, fixes: Iterable[Fix], helper_module: str) -> Rewrite:
-    source = module.source
+def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
+    references, source = References(homes.project), module.source
     line_length = formatter_line_length(os.path.dirname(module.path)) or _apparent_line_length(source)
-    editor = SiteEditor(module, line_length)
-    imports = HelperImports(resolver, ImportWriter(resolver.project, module, helper_module, line_length))
-    for fix in map(editor.feasible, fixes):
-        editor.add(fix, imports.require(fix.name, editor.node(fix)))
-    after = Source(source.path, source.encode(splice(source.text, [*editor.edits, *imports.edits()])))
-    orphans = orphaned_names(resolver, module, editor.removed)
+    steps = list(steps_for(references, module, fixes))
+    origin = homes.origin(module, [step.node for step in steps])
+    writer = ImportWriter(homes.project, module, origin.modules, line_length)
+    imports = HelperImports(references.resolver, writer, origin.proofs)
+    site_edits, steps = SiteEditor(module, line_length).edit(imports.provide(steps))
+    after = source.edited([*imports.edits(), *site_edits])
+    removed = [expression for step in steps for expression in step.removed]
+    orphans = orphaned_names(references.resolver, module, removed, imports.neighbours)
     after = drop_imports(after, orphans)
-    selfcheck.verify(editor, after, helper_module, {name for name, _ in orphans})
-    return Rewrite(after.data, imports.helpers)
+    selfcheck.verify(module, steps, after, origin.modules, {name for name, _ in orphans})
+    notes = [*filter(None, [origin.note if imports.helpers else None]), *imports.notes]
+    return Rewrite(after.data, origin, imports.helpers, {last_name(root_of(node)) for node in removed}, notes)
 
 
 def _apparent_line_length(source: Source) -> int:

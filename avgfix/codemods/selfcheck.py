@@ -5,37 +5,66 @@ from __future__ import annotations
 import ast
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from avgfix.analysis.findings import Action
+from avgfix.analysis.module import Module
 from avgfix.analysis.source import Source, parse
 from avgfix.analysis.syntax import bound_name
 from avgfix.codemods.import_order import Import, module_name
-from avgfix.codemods.sites import SiteEditor
-from avgfix.errors import FileError
+from avgfix.codemods.steps import Step
+from avgfix.errors import FileError, failed_check
+
+_NOT_COMPARED = ("ctx", "lineno", "str")  # `str` is a t-string's copy of an expression's text
 
 
-def failure(path: str, reason: str) -> FileError:
-    return FileError(path, f"the rewrite failed its self-check, because {reason}. Please report this as a bug")
-
-
-def verify(editor: SiteEditor, after: Source, helper_module: str, droppable: Collection[str]) -> None:
-    before = editor.module.source
+def verify(
+    module: Module, steps: Iterable[Step], after: Source, origins: Collection[str], droppable: Collection[str]
+) -> None:
+    """`origins` are the modules that helpers may be imported from, and `droppable` the names whose imports may go."""
+    before = module.source
     try:
         tree = parse(after.text, after.path)
     except FileError:
-        raise failure(after.path, "the result does not parse") from None
+        raise failed_check(after.path, "the result does not parse") from None
     if not _compiles(after) and _compiles(before):
-        raise failure(after.path, "the result does not compile")
+        raise failed_check(after.path, "the result does not compile")
     old_imports: Counter[tuple[str, str]] = Counter()
     new_imports: Counter[tuple[str, str]] = Counter()
-    expected = _flatten(editor.module.tree, old_imports, editor.substitutes, editor.insertions)
+    expected = _flatten(module.tree, old_imports, *_planned(module, steps))
     if list(expected) != list(_flatten(tree, new_imports, {}, {})):
-        raise failure(after.path, "it changed more than the planned calls")
+        raise failed_check(after.path, "it changed more than the planned calls")
     added, dropped = new_imports - old_imports, old_imports - new_imports
-    if any(origin != helper_module for origin, _ in added) or any(name not in droppable for _, name in dropped):
-        raise failure(after.path, "it changed an unrelated import")
+    if any(origin not in origins for origin, _ in added) or any(name not in droppable for _, name in dropped):
+        raise failed_check(after.path, "it changed an unrelated import")
     if _comments(before) - _comments(after):
-        raise failure(after.path, "it lost a comment")
+        raise failed_check(after.path, "it lost a comment")
+
+
+def _planned(module: Module, steps: Iterable[Step]) -> tuple[dict[ast.AST, ast.AST], dict[ast.AST, ast.stmt]]:
+    """Say what the steps should do, without LibCST: each node's substitute, and what follows each statement."""
+    substitutes: dict[ast.AST, ast.AST] = {}
+    insertions: dict[ast.AST, ast.stmt] = {}
+    for action, node, helper, operand in steps:
+        if action is Action.SWAP:
+            substitutes[node] = ast.Name(helper)
+        elif action is Action.DROP_OP and isinstance(node, ast.Call):
+            keywords = [keyword for keyword in node.keywords if keyword.value is not operand]
+            substitutes[node] = ast.Call(
+                ast.Name(helper), [item for item in node.args if item is not operand], keywords
+            )
+        elif action is Action.FOLLOW and operand:
+            insertions[module.statement(node)] = ast.Expr(ast.Call(ast.Name(helper), [operand], []))
+        else:
+            substitutes[node] = ast.Call(ast.Name(helper), [node], [])
+    return substitutes, insertions
+
+
+def _is_choice_of_imports(node: ast.Try) -> bool:
+    """Recognise a `try` that holds nothing but imports, as a script's import of the helpers does."""
+    if len(node.handlers) != 1 or node.orelse or node.finalbody:
+        return False
+    return all(isinstance(statement, Import) for statement in (*node.body, *node.handlers[0].body))
 
 
 def _compiles(source: Source) -> bool:
@@ -66,12 +95,14 @@ def _flatten(
         if isinstance(item, Import):
             is_from = isinstance(item, ast.ImportFrom)
             imports.update((module_name(item) if is_from else alias.name, bound_name(alias)) for alias in item.names)
+        elif isinstance(item, ast.Try) and _is_choice_of_imports(item):
+            pending += [*item.body, *item.handlers[0].body]
         elif isinstance(item, ast.AST):
             node = unused.pop(item, item)
             if item in insertions:
                 pending.append(insertions[item])
             yield type(node)
-            pending += [getattr(node, name, None) for name in reversed(node._fields) if name not in ("ctx", "lineno")]
+            pending += [getattr(node, name, None) for name in reversed(node._fields) if name not in _NOT_COMPARED]
         elif isinstance(item, list):
             pending += ["end of list", *reversed(item)]
         else:

@@ -1,141 +1,149 @@
-"""Turns each fix into edits of the text, and says what those edits should do to the syntax tree."""
+"""Picks the transformers for a file's fixes, and runs them on each statement that holds a site."""
 
 from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
-from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.force_sum import names_for_module
+import libcst as cst
+
+from avgfix.analysis.findings import Action
 from avgfix.analysis.module import Module
-from avgfix.analysis.source import Span, span_of, split_lines
+from avgfix.analysis.source import Edit, span_of
 from avgfix.codemods import edits
-from avgfix.codemods.arguments import Room, drop_argument, reflow
-from avgfix.codemods.edits import Edit
+from avgfix.codemods.excerpt import Excerpt, UnfitError
+from avgfix.codemods.reflow import Hang, Realign, Reflow, Room, reflowed
+from avgfix.codemods.steps import Step, arguments_of
+from avgfix.codemods.transformers import DropOp, Follow, SiteTransformer, SwapCallee, Wrap
+from avgfix.errors import FileError
 
 _PRAGMA = re.compile(r"\s*#\s*(?:noqa|type:|pylint:|pyright:|avgfix:).*")
+_FORMATTER_SWITCH = re.compile(r"#\s*(?:fmt|yapf):\s*(off|disable|on|enable|skip)\b")
 
 
-@dataclass
+class Edited(NamedTuple):
+    edits: list[Edit]
+    steps: list[Step]  # as they were carried out
+
+
 class SiteEditor:
-    module: Module
-    line_length: int
-    edits: list[Edit] = field(default_factory=list)
-    removed: list[ast.expr] = field(default_factory=list)  # expressions that are gone from the new text
-    substitutes: dict[ast.AST, ast.AST] = field(default_factory=dict)
-    insertions: dict[ast.AST, ast.stmt] = field(default_factory=dict)  # by the statement that each follows
+    def __init__(self, module: Module, line_length: int) -> None:
+        self.module, self.source, self.line_length = module, module.source, line_length
 
-    @cached_property
-    def _expressions(self) -> dict[Span, ast.expr]:
-        # Before Python 3.12 the parts of an f-string share its span.
-        skipped = (ast.Constant, ast.JoinedStr, ast.FormattedValue)
-        nodes = (node for node in self.module.parent if isinstance(node, ast.expr) and not isinstance(node, skipped))
-        return {span_of(node): node for node in nodes}
+    def edit(self, steps: Iterable[Step]) -> Edited:
+        by_statement = defaultdict(list)
+        for step in steps:
+            by_statement[self.module.statement(step.node)].append(step)
+        result = Edited([], [])
+        for statement, group in by_statement.items():
+            made = self._edit_statement(statement, group) or self._edit_expressions(group)
+            result.edits.extend(made.edits)
+            result.steps.extend(made.steps)
+        return result
 
-    def node(self, fix: Fix) -> ast.expr:
-        return self._expressions[fix.span]
+    def _edit_statement(self, statement: ast.stmt, steps: list[Step]) -> Edited | None:
+        is_compound = hasattr(statement, "body") or isinstance(statement, ast.Match)
+        if not is_compound and edits.stands_alone(self.source, statement):
+            with suppress(UnfitError, RecursionError):
+                return Edited([self._transform(statement, steps, self._room(statement))], steps)
+        return None
 
-    def feasible(self, fix: Fix) -> Fix:
-        """Keep the op argument where dropping it would lose a comment inside it."""
-        call = self.node(fix)
-        if fix.action is not Action.DROP_OP or not isinstance(call, ast.Call):
-            return fix
-        can_drop = drop_argument(self.module.source.segment(call), self._op_index(call, fix))
-        return fix if can_drop else Fix(Action.SWAP, span_of(call.func), "safe_all_reduce")
+    def _edit_expressions(self, steps: Sequence[Step]) -> Edited:
+        """Edit each outermost site by itself. No line can follow an expression, so it is wrapped."""
+        steps = [step._replace(action=Action.WRAP) if step.action is Action.FOLLOW else step for step in steps]
+        sites = {self._call_or_node(step) for step in steps}
+        groups = defaultdict(list)
+        for step in steps:
+            around = [node for node in (step.node, *self.module.ancestors(step.node)) if node in sites]
+            groups[around[-1]].append(step)
+        made = []
+        for outermost, group in groups.items():
+            assert isinstance(outermost, ast.expr)
+            try:
+                made.append(self._transform(outermost, group, None))
+            except UnfitError:
+                cause = "LibCST cannot edit this expression without disturbing it. Simplify it, or suppress the finding"
+                raise FileError(self.source.path, cause, outermost.lineno) from None
+        return Edited(made, steps)
 
-    def add(self, fix: Fix, helper: str) -> None:
-        """Plan a fix. `helper` is the name under which this file imports it."""
-        node = self.node(fix)
-        if fix.action is Action.SWAP:
-            self._swap(node, helper)
-        elif fix.action is Action.DROP_OP and isinstance(node, ast.Call):
-            self._swap(node.func, helper)
-            self._drop_op(node, fix)
-        elif not (fix.action is Action.FOLLOW and isinstance(node, ast.Call) and self._follow(node, helper)):
-            self._wrap(node, helper)
+    def _call_or_node(self, step: Step) -> ast.expr:
+        return (step.action is Action.SWAP and self.module.call_of(step.node)) or step.node
 
-    def _op_index(self, call: ast.Call, fix: Fix) -> int:
-        values = sorted(map(span_of, (*call.args, *(keyword.value for keyword in call.keywords))))
-        assert fix.op
-        return values.index(fix.op)
+    def _transform(self, node: ast.stmt | ast.expr, steps: Iterable[Step], room: Room | None) -> Edit:
+        excerpt = Excerpt(self.source, node)
+        return excerpt.transformed(item for step in steps for item in self._transformers(excerpt, step, room))
 
-    def _drop_op(self, call: ast.Call, fix: Fix) -> None:
-        assert fix.op
-        op, index = self._expressions[fix.op], self._op_index(call, fix)
-        self.edits.append(Edit(*self.module.source.offsets(call), lambda text: drop_argument(text, index) or text))
-        self.removed.append(op)
-        arguments = [argument for argument in call.args if argument is not op]
-        keywords = [keyword for keyword in call.keywords if keyword.value is not op]
-        self.substitutes[call] = ast.Call(call.func, arguments, keywords)
+    def _transformers(self, excerpt: Excerpt, step: Step, room: Room | None) -> Iterator[SiteTransformer]:
+        site = self._call_or_node(step)
+        target = excerpt.find(site)
+        if step.action is Action.FOLLOW:
+            yield Follow(excerpt.line, self._next_call(step))
+            return
+        if step.action is Action.WRAP:
+            yield Wrap(target, step.helper)
+        else:
+            callee = site.func if isinstance(site, ast.Call) and step.action is Action.DROP_OP else step.node
+            yield SwapCallee(excerpt.find(callee), step.helper)
+            if not (isinstance(site, ast.Call) and isinstance(target, cst.Call) and site.func is callee):
+                return
+            yield Realign(target, self._lined_up(site), len(step.helper) - len(self.source.segment(callee)))
+            if step.action is Action.DROP_OP and step.operand:
+                yield DropOp(target, arguments_of(site).index(step.operand))
+        if room and isinstance(self.module.parent[site], ast.stmt):
+            is_broken = isinstance(site, ast.Call) and span_of(site).end_line > _last_line_of_strings(site)
+            yield (Hang if step.action is Action.WRAP and is_broken else Reflow)(target, room)
 
-    def _swap(self, callee: ast.expr, helper: str) -> None:
-        source, span = self.module.source, span_of(callee)
-        inside = range(span.line, span.end_line)
-        comments = [(line, text) for line, _, text in source.comments if line in inside] if inside else []
-        text = helper + "".join(f"  {comment}{edits.newline_near(source, line)}" for line, comment in comments)
-        start, end = source.offsets(callee)
-        if call := self.module.call_of(callee):
-            if room := self._room(call):
-                self.edits.append(Edit(*source.offsets(call), lambda text: reflow(text, room)))
-            self.edits += self._realigned(call, len(helper) - (end - start))
-        self.edits.append(edits.replace(start, end, text))
-        self.removed.append(callee)
-        self.substitutes[callee] = ast.Name(helper)
+    def _next_call(self, step: Step) -> cst.Call:
+        assert step.operand
+        call = cst.Call(cst.Name(step.helper), [cst.Arg(cst.parse_expression(self.source.segment(step.operand)))])
+        indent = edits.indent_of(self.source, self.module.statement(step.node))
+        return reflowed(call, Room(self.line_length - len(indent), edits.indent_step(indent)))
 
-    def _realigned(self, call: ast.Call, shift: int) -> Iterator[Edit]:
-        """Move the arguments that are lined up under the first one."""
-        source = self.module.source
-        arguments: list[ast.expr | ast.keyword] = [*call.args, *call.keywords]
-        first, *others = sorted(arguments, key=span_of)
-        column = len(edits.text_before(source, first))
-        for argument in others if first.lineno == call.lineno else ():
-            if edits.text_before(source, argument) == " " * column:
-                start = source.line_start(argument.lineno)
-                yield edits.replace(start, start + column, " " * (column + shift))
+    def _lined_up(self, call: ast.Call) -> list[int]:
+        """List the indices of the arguments that stand under the first one."""
+        arguments: list[ast.expr | ast.keyword] = sorted([*call.args, *call.keywords], key=span_of)
+        if not arguments or arguments[0].lineno != call.lineno or call.end_lineno == call.lineno:
+            return []
+        indent = " " * len(edits.text_before(self.source, arguments[0]))
+        return [index for index, node in enumerate(arguments) if edits.text_before(self.source, node) == indent]
 
-    def _room(self, value: ast.expr) -> Room | None:
-        """Measure the space for an expression, if it is the whole value of a statement that may be laid out anew."""
-        source, statement = self.module.source, self.module.parent[value]
-        if not isinstance(statement, (ast.Expr, ast.Assign, ast.AnnAssign, ast.Return)):
+    def _room(self, statement: ast.stmt) -> Room | None:
+        """Measure the space for a statement's value, if it may be laid out anew."""
+        value = statement.value if isinstance(statement, (ast.Expr, ast.Assign, ast.AnnAssign, ast.Return)) else None
+        if not value:
             return None
-        own, whole = span_of(value), span_of(statement)
-        if own.line != whole.line or own[2:] != whole[2:] or not edits.stands_alone(source, statement):
+        source, own, whole = self.source, span_of(value), span_of(statement)
+        if own.line != whole.line or own[2:] != whole[2:] or self._unformatted.intersection((own.line, own.end_line)):
             return None
         if own.line == own.end_line and len(source.lines[own.line - 1].rstrip()) > self.line_length:
             return None  # its author does not break long lines
         # A pragma applies to its own line, so formatters do not break a line to make room for it.
         used = len(edits.text_before(source, value)) + len(_PRAGMA.sub("", edits.text_after(source, value)))
-        return Room(used, self.line_length, edits.indent_of(source, statement), edits.newline_near(source, own.line))
+        return Room(self.line_length - used, edits.indent_step(edits.indent_of(source, statement)))
 
-    def _follow(self, call: ast.Call, helper: str) -> bool:
-        """Add the helper's call as the next statement, if there is a place and a name for it."""
-        source, statement = self.module.source, self.module.statement(call)
-        names = [name for name in names_for_module(self.module, call) if name.lineno == name.end_lineno]
-        names = [name for name in names if not isinstance(name, ast.Tuple)]
-        if not names or not edits.stands_alone(source, statement):
-            return False
-        indent, last_line = edits.indent_of(source, statement), span_of(statement).end_line
-        room = Room(len(indent), self.line_length, indent, edits.newline_near(source, last_line))
-        text = reflow(f"{helper}({source.segment(names[-1])})", room)
-        self.edits.append(edits.lines_after(source, last_line, [indent + text]))
-        self.insertions[statement] = ast.Expr(ast.Call(ast.Name(helper), [names[-1]], []))
-        return True
+    @cached_property
+    def _unformatted(self) -> set[int]:
+        """The lines that `# fmt: off` or `# fmt: skip` keeps from formatters."""
+        if not _FORMATTER_SWITCH.search(self.source.text):
+            return set()
+        switches = {
+            line: match[1] for line, _, text in self.source.comments if (match := _FORMATTER_SWITCH.search(text))
+        }
+        lines, is_off = set(), False
+        for line in range(1, len(self.source.lines) + 1):
+            switch = switches.get(line)
+            is_off = is_off if switch in (None, "skip") else switch in ("off", "disable")
+            if is_off or switch == "skip":
+                lines.add(line)
+        return lines
 
-    def _wrap(self, node: ast.expr, helper: str) -> None:
-        room = self._room(node)
-        strings = (part for part in ast.walk(node) if isinstance(part, (ast.Constant, ast.JoinedStr)))
-        can_indent = all(string.lineno == string.end_lineno for string in strings)
 
-        def render(text: str) -> str:
-            lines = split_lines(text)
-            if room and len(lines) > 1 and can_indent:
-                step = room.inner_indent.removeprefix(room.indent)
-                body = "".join(step + line if line.strip() else line for line in lines)
-                return f"{helper}({room.newline}{room.indent}{body}{room.newline}{room.indent})"
-            return reflow(f"{helper}({text})", room) if room else f"{helper}({text})"
-
-        self.edits.append(Edit(*self.module.source.offsets(node), render))
-        self.substitutes[node] = ast.Call(ast.Name(helper), [node], [])
+def _last_line_of_strings(call: ast.Call) -> int:
+    """Return the line on which a call would end if only its strings spanned lines."""
+    strings = {span_of(node) for node in ast.walk(call) if isinstance(node, (ast.Constant, ast.JoinedStr))}
+    return call.lineno + sum(span.end_line - span.line for span in strings)

@@ -3,57 +3,70 @@
 from __future__ import annotations
 
 import ast
-import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from avgfix.analysis.module import Module
 from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.source import Source, span_of
-from avgfix.analysis.syntax import attribute_read
+from avgfix.analysis.source import Edit, Source, span_of
+from avgfix.analysis.values import Vague
 from avgfix.codemods import edits
-from avgfix.codemods.edits import Edit
+from avgfix.codemods.import_order import imports_torch
+from avgfix.codemods.importers import importers_of, stem_of
 
 _KEEP = re.compile(r"#\s*noqa(?!:)|\bF401\b|unused-import", re.IGNORECASE)
 
 
-def orphaned_names(resolver: Resolver, module: Module, removed: Iterable[ast.expr]) -> set[tuple[str, bool]]:
-    """Return the imported names, each with whether it is global, that only the removed expressions read."""
+def orphaned_names(
+    resolver: Resolver, module: Module, removed: Iterable[ast.expr], replaced: Collection[ast.stmt]
+) -> set[tuple[str, bool]]:
+    """Return the names, each with whether it is global, that only the removed expressions read.
+
+    Only an import of torch's own counts, among those that are `replaced`: the helper's import stands beside these,
+    and loads torch at the same moment. Any other may be there for its effect.
+    """
     gone = {node for expression in removed for node in ast.walk(expression) if isinstance(node, ast.Name)}
     orphans = set()
     for name, scope in {(node.id, module.variable_scope(node)) for node in gone}:
-        is_read = not gone.issuperset(module.loads_in(scope, name))
+        statements = [module.parent[binding] for binding in module.bindings_in(scope, name)]
+        is_torchs = all(statement in replaced and _imports_only_torch(statement) for statement in statements)
+        is_read = not gone.issuperset(module.loads_in(scope, name)) or isinstance(scope, ast.ClassDef)
         is_global = scope is module.tree
-        if not (is_read or _is_quoted(module, name) or (is_global and _is_reexported(resolver, module, name))):
+        if is_torchs and not (is_read or _is_quoted(module, name) or (is_global and _is_named(resolver, module, name))):
             orphans.add((name, is_global))
     return orphans
 
 
+def _imports_only_torch(statement: ast.AST) -> bool:
+    if isinstance(statement, ast.Import):
+        return all(alias.name.partition(".")[0] == "torch" for alias in statement.names)
+    return imports_torch(statement)
+
+
 def _is_quoted(module: Module, name: str) -> bool:
-    """Tell whether a name stands in `__all__`, a quoted annotation or a type comment."""
+    """Tell whether a name stands in `__all__`, a quoted annotation, a doctest, a type comment or code to `eval`."""
     word = re.compile(rf"\b{name}\b")
     for text, nodes in module.strings.items():
         for node in nodes if word.search(text) else ():
             path = [node, *module.ancestors(node)]
             annotations = {getattr(parent, field, None) for parent in path for field in ("annotation", "returns")}
-            if text == name or annotations.intersection(path):
+            is_code = ">>>" in text or not {"eval", "exec", "patch"}.isdisjoint(module.loads)
+            if text == name or text.endswith(f".{name}") or is_code or annotations.intersection(path):
                 return True
     return any(word.search(text) for *_, text in module.source.comments if re.match(r"#\s*type:", text))
 
 
-def _is_reexported(resolver: Resolver, module: Module, name: str) -> bool:
-    stem = os.path.basename(module.path).removesuffix(".py")
-    if stem == "__init__":
+def _is_named(resolver: Resolver, module: Module, name: str) -> bool:
+    """Tell whether another file may reach a module's global, by an import, an attribute or a string."""
+    if module.path.endswith("__init__.py") or any(importers_of(resolver, module, (name, "*"))):
         return True
-    project = resolver.project
-    for reader in project.modules(project.mentioning(stem, module), may_hold_site=False):
-        imported = [alias for alias in reader.aliases if alias.name in (name, "*")]
-        imported = [alias for alias in imported if isinstance(reader.parent[alias], ast.ImportFrom)]
-        sources = [resolver.import_source(reader, alias) for alias in imported]
-        reads = filter(None, map(attribute_read, reader.attribute_reads(name)))
-        values = [*sources, *(value for base, _ in reads for value in resolver.values(reader, base))]
-        is_patched = any(f"{stem}.{name}" in text for text in reader.strings)  # as by `mock.patch`
-        if is_patched or any(project.file_at(getattr(value, "location", "")) == module.path for value in values):
+    project, stem = resolver.project, stem_of(module.path)
+    for reader in project.modules(project.mentioning_anywhere(stem, name), may_hold_site=False):
+        owners = (value for node in reader.attributes.get(name, ()) for value in resolver.values(reader, node.value))
+        if any(text == name or f"{stem}.{name}" in text for text in reader.strings) or any(
+            resolver.module_of(owner) is module or isinstance(owner, Vague) or getattr(owner, "name", "").endswith(stem)
+            for owner in owners
+        ):
             return True
     return False
 
@@ -65,7 +78,7 @@ def drop_imports(source: Source, names: set[tuple[str, bool]]) -> Source:
         edit = next(filter(None, (_removal(module, alias) for alias in unused)), None)
         if not edit:
             break
-        source = Source(source.path, source.encode(edits.splice(source.text, [edit])))
+        source = source.edited([edit])
     return source
 
 
@@ -97,19 +110,19 @@ def _removal(module: Module, alias: ast.alias) -> Edit | None:
     opens_gap = not above or (module.block(statement)[0] is statement and not above.startswith("#"))
     if not kept and opens_gap and last < len(source.lines) and not source.lines[last].strip():
         last += 1
-    return edits.replace(source.line_start(first), source.line_start(last + 1), kept)
+    return Edit(source.line_start(first), source.line_start(last + 1), kept)
 
 
 def _without_name(source: Source, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Edit | None:
     names = statement.names
     index, (start, end) = names.index(alias), source.offsets(alias)
     if index + 1 < len(names) and names[index + 1].lineno == alias.lineno:
-        return edits.replace(start, source.offsets(names[index + 1])[0], "")
+        return Edit(start, source.offsets(names[index + 1])[0], "")
     if index and names[index - 1].end_lineno == alias.lineno:
-        return edits.replace(source.offsets(names[index - 1])[1], end, "")
+        return Edit(source.offsets(names[index - 1])[1], end, "")
     rest = re.fullmatch(r"(\s*,?\s*)(#.*|\).*|)", edits.text_after(source, alias))
     if not rest or alias.lineno != alias.end_lineno or not source.segment(statement).endswith(")"):
         return None
     if rest[2] or edits.text_before(source, alias).strip():
-        return edits.replace(start, end + len(rest[1]), "")
-    return edits.replace(source.line_start(alias.lineno), source.line_start(alias.lineno + 1), "")
+        return Edit(start, end + len(rest[1]), "")
+    return Edit(source.line_start(alias.lineno), source.line_start(alias.lineno + 1), "")

@@ -1,0 +1,67 @@
+"""One statement or expression of a file as a LibCST tree. LibCST cannot parse every file, or print it back."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable
+from itertools import accumulate
+
+import libcst as cst
+from libcst.metadata import MetadataWrapper, PositionProvider
+
+from avgfix.analysis.source import Edit, Source, span_of, split_lines
+from avgfix.codemods import edits
+from avgfix.codemods.transformers import SiteTransformer, Together
+
+
+class UnfitError(Exception):
+    """LibCST cannot take this excerpt, or would disturb it."""
+
+
+class Excerpt:
+    """The whole lines of a simple statement, or else an expression, with just enough around it to parse."""
+
+    def __init__(self, source: Source, node: ast.stmt | ast.expr) -> None:
+        self._source = source
+        self._start, self._end = source.offsets(node)
+        newline = edits.newline_near(source, span_of(node).end_line)
+        if isinstance(node, ast.stmt):
+            indent = edits.indent_of(source, node)
+            self._start, self._end = self._start - len(indent), self._end + len(edits.text_after(source, node))
+            self._head, self._tail = ("if 1:" if indent else "pass") + newline, f"{newline}pass"
+        else:
+            self._head, self._tail = f"pass{newline}(", ")"  # it may rely on the brackets around it to span lines
+        code = self._head + source.text[self._start : self._end] + self._tail
+        try:
+            self._tree = cst.parse_module(code)
+        except (cst.ParserSyntaxError, cst.CSTValidationError) as error:
+            raise UnfitError from error
+        if self._tree.code != code:
+            raise UnfitError
+        starts = list(accumulate(map(len, split_lines(code)), initial=self._start - len(self._head)))
+        self._nodes = {
+            (starts[start.line - 1] + start.column, starts[end.line - 1] + end.column): found
+            for found, span in MetadataWrapper(self._tree, unsafe_skip_copy=True).resolve(PositionProvider).items()
+            if isinstance(found, cst.BaseExpression)
+            for start, end in [(span.start, span.end)]
+        }
+
+    @property
+    def line(self) -> cst.SimpleStatementLine:
+        first, second = self._tree.body[:2]
+        return cst.ensure_type(first.body.body[0] if isinstance(first, cst.If) else second, cst.SimpleStatementLine)
+
+    def find(self, node: ast.expr) -> cst.BaseExpression:
+        """Return LibCST's node for one of `ast`'s."""
+        if (found := self._nodes.get(self._source.offsets(node))) is None:
+            raise UnfitError
+        return found
+
+    def transformed(self, transformers: Iterable[SiteTransformer]) -> Edit:
+        try:
+            text = self._tree.visit(Together(transformers)).code[len(self._head) : -len(self._tail)]
+        except cst.CSTValidationError as error:
+            raise UnfitError from error
+        touches_keyword = re.fullmatch(r"\w\w", self._source.text[self._start - 1 : self._start] + text[:1])
+        return Edit(self._start, self._end, f" {text}" if touches_keyword else text)

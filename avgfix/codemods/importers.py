@@ -1,0 +1,36 @@
+"""Which other files take names from a module."""
+
+from __future__ import annotations
+
+import ast
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from avgfix.analysis.module import Module
+from avgfix.analysis.resolver import Resolver
+from avgfix.analysis.values import External
+
+
+def stem_of(path: str) -> str:
+    """Return the last part of the name by which a file is imported."""
+    return os.path.basename(path.removesuffix(".py").removesuffix(f"{os.sep}__init__"))
+
+
+def importers_of(resolver: Resolver, module: Module, names: Collection[str]) -> Iterator[Module]:
+    """Yield the files that may import one of these names from a module. A name can be `*`."""
+    project, stem = resolver.project, stem_of(module.path)
+    source = (
+        rf"(?:[\w.]*\b{re.escape(stem)}|\.+)" if module.path.endswith("__init__.py") else rf"[\w.]*\b{re.escape(stem)}"
+    )
+    statement = re.compile(os.fsencode(rf"from\s+{source}\s+import\s*" + (r"\*" if set(names) == {"*"} else "")))
+    needle = "import" if module.path.endswith("__init__.py") else stem
+    paths = [path for path in project.mentioning_anywhere(needle) if statement.search(project.read(path))]
+    for reader in project.modules(paths, may_hold_site=False):
+        for alias in reader.aliases:
+            if alias.name in names and isinstance(reader.parent[alias], ast.ImportFrom):
+                origin = resolver.import_source(reader, alias)
+                # An import that leads nowhere may still be this module, under a name that only the launcher knows.
+                is_namesake = isinstance(origin, External) and origin.name.rpartition(".")[2] == stem
+                if is_namesake or resolver.module_of(origin) is module:
+                    yield reader

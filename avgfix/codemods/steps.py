@@ -1,0 +1,103 @@
+"""Turns a rule's fix into the step that is safe at its site."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import libcst as cst
+
+from avgfix.analysis.findings import Action, Fix
+from avgfix.analysis.force_sum import names_for_module
+from avgfix.analysis.module import Module
+from avgfix.analysis.project import Project
+from avgfix.analysis.references import References
+from avgfix.analysis.source import span_of
+from avgfix.analysis.values import Defined, Instance, Place
+from avgfix.codemods.excerpt import Excerpt, UnfitError
+from avgfix.codemods.transformers import DropOp, comments_in
+
+_EDITABLE = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
+
+
+class Step(NamedTuple):
+    action: Action
+    node: ast.expr
+    helper: str
+    operand: ast.expr | None = None  # the op to drop, or the module to name on the next line
+
+    @property
+    def removed(self) -> list[ast.expr]:
+        """The expressions that are gone once the step is made."""
+        if self.action is Action.DROP_OP and isinstance(self.node, ast.Call) and self.operand:
+            return [self.node.func, self.operand]
+        return [self.node] if self.action is Action.SWAP else []
+
+
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    """List a call's arguments in the order in which they are written."""
+    return sorted([*call.args, *(keyword.value for keyword in call.keywords)], key=span_of)
+
+
+def steps_for(references: References, module: Module, fixes: Iterable[Fix]) -> Iterator[Step]:
+    nodes = {span_of(node): node for node in module.parent if isinstance(node, _EDITABLE)}
+    for fix in sorted(set(fixes), key=lambda fix: fix.span):
+        node = nodes[fix.span]
+        if fix.op and isinstance(node, ast.Call):
+            if _would_lose_a_comment(module, node, nodes[fix.op]):
+                yield Step(Action.SWAP, node.func, "safe_all_reduce")
+            else:
+                yield Step(Action.DROP_OP, node, fix.name, nodes[fix.op])
+        elif fix.action is Action.FOLLOW and isinstance(node, ast.Call):
+            names = (name for name in reversed(names_for_module(module, node)) if not isinstance(name, ast.Tuple))
+            plain = (
+                name for name in names if name.lineno == name.end_lineno and not _runs_code(references, module, name)
+            )
+            operand = next(plain, None)
+            yield Step(Action.FOLLOW if operand else Action.WRAP, node, fix.name, operand)
+        else:
+            yield Step(fix.action, node, fix.name)
+
+
+def _would_lose_a_comment(module: Module, call: ast.Call, op: ast.expr) -> bool:
+    if "#" not in module.source.segment(call):
+        return False
+    try:
+        before = cst.ensure_type(Excerpt(module.source, call).find(call), cst.Call)
+    except UnfitError:
+        return True
+    after = DropOp(before, arguments_of(call).index(op)).leave_Call(before, before)
+    return len(comments_in(after)) < len(comments_in(before))
+
+
+def _runs_code(references: References, module: Module, expression: ast.expr) -> bool:
+    """Tell whether reading an expression may run a property or a look-up method of the tree's."""
+    for node in ast.walk(expression):
+        if isinstance(node, ast.Attribute):
+            hooks = ["__getattr__", "__getattribute__"]
+            if _has_property(references.project, module, node.attr):
+                return True
+        elif isinstance(node, ast.Subscript):
+            hooks = ["__getitem__"]
+        else:
+            continue
+        if any(hook in module.bindings for hook in hooks):
+            return True
+        for receiver in references.thorough.values(module, node.value):
+            if isinstance(receiver, Instance | Defined):
+                for home, owner in references.resolver.lineage(receiver.place):
+                    if any(home.bindings_in(owner, hook) for hook in hooks) or _is_descriptor(Place(home, owner), node):
+                        return True
+    return False
+
+
+def _has_property(project: Project, near: Module, name: str) -> bool:
+    definition = re.compile(rf"def\s+{name}\b|\b{name}\s*=\s*[\w.]*property\(".encode())
+    return any(definition.search(project.read(path)) for path in project.mentioning(name, near))
+
+
+def _is_descriptor(owner: Place, read: ast.expr) -> bool:
+    bindings = owner.module.bindings_in(owner.node, getattr(read, "attr", ""))
+    return any(isinstance(owner.module.assigned_to(binding), ast.Call) for binding in bindings)
