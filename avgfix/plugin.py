@@ -1,4 +1,4 @@
-# avgfix plugin: revision 1, code e3639f1b7ab1ad96
+# avgfix plugin: revision 2, code 3332af05892bfc52
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -13,12 +13,16 @@ from __future__ import annotations
 
 import functools
 import os
+import types
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import torch
-import torch.distributed as dist
+try:
+    import torch
+    import torch.distributed as dist
+except ImportError:  # code for which torch is optional must still be able to import this file
+    torch = dist = None  # type: ignore[assignment]
 
 __all__ = [
     "all_reduce_avg",
@@ -34,12 +38,15 @@ __all__ = [
 
 _T = TypeVar("_T")
 
-# Builds of torch without distributed support have no ReduceOp, and must still be able to import this file.
-_SUM: Any = dist.ReduceOp.SUM if dist.is_available() else None
-_AVG: Any = dist.ReduceOp.AVG if dist.is_available() else None
+# Builds of torch without distributed support have no ReduceOp.
+_SUM: Any = dist.ReduceOp.SUM if dist and dist.is_available() else None
+_AVG: Any = dist.ReduceOp.AVG if dist and dist.is_available() else None
 
 # Types whose sum can overflow although the mean fits.
-_WIDER = {torch.float16: torch.float32, torch.int8: torch.int32, torch.uint8: torch.int32, torch.int16: torch.int32}
+_WIDER: Any = torch and {
+    torch.float16: torch.float32,
+    **dict.fromkeys([torch.int8, torch.uint8, torch.int16], torch.int32),
+}
 
 
 def all_reduce_avg(tensor: torch.Tensor, group: Any = None, async_op: bool = False) -> Any:
@@ -130,14 +137,31 @@ def set_force_sum_reduction_for_comms(module: _T) -> _T:
 
 def with_force_sum(shard: Any) -> Any:
     """Return a `fully_shard` that also calls `set_force_sum_reduction_for_comms` on its result."""
-    if shard is None:  # the usual stand-in after a failed import
-        return None
+    return _WithForceSum(shard) if callable(shard) else shard  # None is the usual stand-in after a failed import
 
-    @functools.wraps(shard)
-    def shard_with_force_sum(*args: Any, **kwargs: Any) -> Any:
-        return set_force_sum_reduction_for_comms(shard(*args, **kwargs))
 
-    return shard_with_force_sum
+class _WithForceSum:
+    """Stands in for a function as closely as another object can: it pickles, binds and compares as that does."""
+
+    __wrapped__: Any
+
+    def __init__(self, shard: Any) -> None:
+        functools.update_wrapper(self, shard)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return set_force_sum_reduction_for_comms(self.__wrapped__(*args, **kwargs))
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return with_force_sum, (self.__wrapped__,)
+
+    def __eq__(self, other: object) -> Any:
+        return self.__wrapped__ == other
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
 
 
 def _constant_when_compiled(function: _T) -> _T:

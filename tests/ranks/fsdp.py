@@ -1,7 +1,10 @@
 """The plugin's FSDP2 helpers, on a backend that refuses AVG. Rank r's gradient is r + 1."""
 
+import functools
+import inspect
 import itertools
 import os
+import pickle
 import warnings
 from unittest import mock
 
@@ -81,6 +84,13 @@ def check_handing_on():
     shard = plugin.with_force_sum(fully_shard)
     assert gradients(model := shard(Layer(), mesh=FLAT)) == {MEAN}
     assert shard.state(model) is fully_shard.state(model) and plugin.with_force_sum(None) is None
+
+
+def check_the_wrapper_stands_in_for_the_function():
+    shard = pickle.loads(pickle.dumps(functools.partial(plugin.with_force_sum(fully_shard), mesh=FLAT)))
+    assert gradients(shard(Layer())) == {MEAN}
+    assert shard.func in {fully_shard} and inspect.signature(shard.func) == inspect.signature(fully_shard)
+    assert gradients(type("Bound", (Layer,), {"shard": shard.func})().shard(mesh=FLAT)) == {MEAN}
 
 
 def check_a_divide_factor_is_applied_once():
