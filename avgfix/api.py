@@ -51,6 +51,11 @@ class Plan:
 
         return (as_mbox if mbox else as_patch)(self._changes, self._patch_root()) if self._changes else b""
 
+    def _patch_advice(self, *, mbox: bool) -> list[str]:
+        from avgfix.report.patches import advice
+
+        return advice(self._patch_root(), mbox=mbox) if self._changes else []
+
 
 @dataclass(frozen=True)
 class Reverted:
@@ -90,11 +95,13 @@ def revert(paths: Paths) -> Reverted:
         for path in targets.paths:
             if not os.path.lexists(path):
                 raise FileError(absolute(path), "no such file or folder")
-        restored, still_patched = store.revert([absolute(path) for path in targets.paths])
-    note = "was edited between two applies. It keeps that edit and the earlier patch, so the plugin's copy stays"
-    return Reverted(
-        tuple(map(targets.display, restored)), tuple(f"{targets.display(path)} {note}" for path in still_patched)
-    )
+        result = store.revert([absolute(path) for path in targets.paths])
+    causes = {
+        **dict.fromkeys(result.edited, "was edited between two applies. It keeps that edit and the earlier patch"),
+        **dict.fromkeys(result.users, "imports the plugin's copy, and avgfix has no record of patching it"),
+    }
+    notes = (f"{targets.display(path)} {cause}, so the copy stays" for path, cause in causes.items())
+    return Reverted(tuple(map(targets.display, result.paths)), tuple(notes))
 
 
 def installed(name: str, python: str | None = None) -> list[str]:

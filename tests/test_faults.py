@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from avgfix import api
+from avgfix.codemods.planner import Planner
 from avgfix.tree.transaction import locked
 from tests.support import ROOT
 from tests.support.processes import AVGFIX, environment, run
@@ -108,6 +109,54 @@ def test_an_edit_between_plan_and_write_is_not_lost(verl):
     with pytest.raises(api.AvgfixError, match=r"verl/sub/b\.py: it changed"):
         api.apply(plan)
     assert snapshot(verl) == edited
+
+
+def test_an_edit_between_scan_and_rewrite_stops_the_run(verl, monkeypatch):
+    honest = Planner.plan
+
+    def plan_after_an_edit(planner, sites):
+        write(verl, {"sub/b.py": SITE.replace("AVG", "MAX")})
+        honest(planner, sites)
+
+    monkeypatch.setattr(Planner, "plan", plan_after_an_edit)
+    assert "verl/sub/b.py: it changed" in avgfix("apply", "verl", expect=2).stderr
+    assert (verl / "sub/b.py").read_text() == SITE.replace("AVG", "MAX") and (verl / "a.py").read_text() == SITE
+
+
+def test_what_is_made_belongs_to_the_trees_owner(site):
+    root, _, _ = site
+    # Only root can give a tree away. Anyone else still sees that nothing changes hands.
+    owner = (12345, 12345) if os.geteuid() == 0 else (os.getuid(), os.getgid())
+    for path in (root, *root.rglob("*")):
+        os.chown(path, *owner)
+    avgfix("apply", root)
+    assert (root / "verl/.avgfix").is_dir() and {path.stat()[4:6] for path in root.rglob("*")} == {owner}
+
+
+def test_a_revert_that_cannot_remove_the_record_changes_nothing(verl):
+    avgfix("apply", verl)
+    (verl / ".avgfix").chmod(0o555)
+    patched = snapshot(verl)
+    assert "Nothing was changed" in run([*unprivileged(), *AVGFIX, "revert", "verl"], expect=2).stderr
+    assert snapshot(verl) == patched
+
+
+def test_extended_attributes_are_kept(verl):
+    os.setxattr(verl / "a.py", "user.origin", b"upstream")
+    for command in ("apply", "revert"):
+        avgfix(command, verl)
+        assert os.getxattr(verl / "a.py", "user.origin") == b"upstream"
+
+
+def test_record_loses_the_rows_of_deleted_bytecode(site):
+    root, before, _ = site
+    record, compiled = "verl-1.dist-info/RECORD", [f"verl/__pycache__/{name}.cpython-311.pyc" for name in ("a", "ab")]
+    write(root, {record: before[record] + "".join(f"{name},,\n" for name in compiled).encode()})
+    write(root, dict.fromkeys(compiled, b""))
+    for command in ("apply", "revert"):
+        avgfix(command, root)
+        listed = {row.partition(",")[0] for row in (root / record).read_text().splitlines()}
+        assert listed == snapshot(root, skip=()).keys() - {record} and listed & {*compiled} == {compiled[1]}
 
 
 def test_two_runs_at_once(site):

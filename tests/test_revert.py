@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from avgfix.analysis.stamp import plugin_source
 from tests.support import ROOT
 from tests.support.processes import commit_all, git
 from tests.support.trees import SITE, avgfix, found, snapshot, write
@@ -58,6 +59,26 @@ def test_an_edit_between_two_applies_is_kept(verl):
     assert [code for *_, code in found(verl)] == ["AVG003", "AVG001"]
 
 
+@pytest.mark.parametrize("twin", ["verl/sub/twin.py", "examples/twin.py"])
+def test_the_copy_stays_for_a_file_that_is_not_on_record(twin, verl):
+    before = snapshot(verl.parent)
+    avgfix("apply", verl)
+    write(verl.parent, {twin: (verl / "a.py").read_bytes()})
+    assert f"{twin} imports the plugin's copy" in avgfix("revert", "verl").stderr
+    assert (verl / "_avgfix.py").exists() and (verl / "a.py").read_text() == SITE
+    (verl.parent / twin).unlink()
+    avgfix("revert", verl)
+    assert snapshot(verl.parent) == before
+
+
+def test_one_damaged_character_is_noticed(verl):
+    avgfix("apply", verl)
+    record = verl / ".avgfix/undo.json"
+    record.write_text(record.read_text().replace('"aW1w', '"aW2w', 1))
+    damaged = snapshot(verl)
+    assert "undo record is damaged" in avgfix("revert", verl, expect=2).stderr and snapshot(verl) == damaged
+
+
 def test_a_new_upstream_replaces_the_record(verl):
     avgfix("apply", verl)
     write(verl, {"a.py": "# new\n" + SITE, "sub/b.py": "no_site = 1\n"})
@@ -94,16 +115,22 @@ def test_a_record_cannot_reach_outside_the_target(verl, tmp_path):
     outside = shutil.copy(verl / "a.py", tmp_path / "outside.py")
     path = verl / ".avgfix/undo.json"
     record = json.loads(path.read_text())
-    record["files"]["../outside.py"] = record["files"]["a.py"]
+    record["files"]["../outside.py"] = {**record["files"]["a.py"], "checksum": None}
     path.write_text(json.dumps(record))
     avgfix("revert", verl)
     assert "all_reduce_avg" in outside.read_text()
 
 
-def test_a_tree_stored_by_format_1_opens(tmp_path):
+@pytest.mark.parametrize("refresh", [False, True])
+def test_a_tree_stored_by_format_1_opens(refresh, tmp_path):
     """The fixture is frozen: it stands for what users have on disk."""
     write(tmp_path, json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()))
-    assert {code for *_, code in found(tmp_path)} <= {"FIX001"}
+    assert found(tmp_path) == [("verl/_avgfix.py", 2, "FIX001")]
+    avgfix("check", ".")
+    if refresh:
+        avgfix("apply", ".")
+        assert (tmp_path / "verl/_avgfix.py").read_bytes() == b"# Copyright Example\n" + plugin_source()
+        assert found(tmp_path) == []
     avgfix("revert", ".")
     assert (tmp_path / "verl/a.py").read_text() == SITE
     assert snapshot(tmp_path).keys() == {"pyproject.toml", "verl/__init__.py", "verl/a.py"}

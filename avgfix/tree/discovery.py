@@ -35,7 +35,7 @@ def is_environment(names: Iterable[str]) -> bool:
     return not {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}.isdisjoint(names)
 
 
-def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Files:
+def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout, *, may_be_empty: bool = False) -> Files:
     files = Files([absolute(path) for path in paths])
     for root in files.roots:
         if os.path.isdir(root):
@@ -52,7 +52,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
     files.excluded = {path for path in seen if _is_excluded(path, exclude, files.roots)} if exclude else set()
     files.errors = [error for error in files.errors if not _is_excluded(error.path, exclude, files.roots)]
     files.unfollowed_links = [link for link in files.unfollowed_links if not _is_excluded(link, exclude, files.roots)]
-    if not files.targets - files.excluded and not files.errors:
+    if not (files.targets - files.excluded or files.errors or may_be_empty):
         raise AvgfixError(f"no Python file found in {', '.join(paths)}{' that is not excluded' * bool(files.targets)}")
     files.targets -= files.excluded
     files.context = seen - files.targets

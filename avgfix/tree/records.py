@@ -39,6 +39,10 @@ class Record:
             position = len(self._lines) - (not self._lines[-1].endswith("\n"))
             self._lines.insert(position, row + ("\r\n" if self._lines[0].endswith("\r\n") else "\n"))
 
+    def drop_rows(self, prefix: str) -> None:
+        start = os.path.relpath(prefix, self._site)
+        self._lines = [line for line in self._lines if not line.removeprefix('"').startswith(start)]
+
     def set_contents(self, file: str, data: bytes | None) -> None:
         if data is None:
             self.set_row(file, None)

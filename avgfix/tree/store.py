@@ -5,13 +5,14 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
-from avgfix.tree.layout import is_within
+from avgfix.tree.discovery import discover
+from avgfix.tree.layout import Layout, is_within, upwards
 from avgfix.tree.records import Record, Records
 from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep
 from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes
@@ -22,7 +23,8 @@ _HOLDS_PATCH = re.compile(rb"# avgfix plugin:|import[\s(]+(?:all_reduce_avg|safe
 
 class Reverted(NamedTuple):
     paths: list[str]
-    still_patched: list[str]  # they were edited between two applies, so they went back only to the edit
+    edited: list[str]  # they were edited between two applies, so they went back only to the edit, and keep a patch
+    users: list[str]  # they import a copy of the plugin, which stays, but avgfix has no record of them
 
 
 @contextmanager
@@ -67,44 +69,60 @@ def apply(changes: Sequence[Change], roots: Sequence[str]) -> None:
             _list_undo_files(undo, own_record)
         # The record comes first, so that a kill leaves nothing unrecorded; then the copy, which the rest import.
         pending.sort(key=lambda change: os.path.basename(change.path) != _COPY)
-        sources = _with_bytecode(Write(change.path, change.before, change.after) for change in pending)
+        sources = [
+            write
+            for change in pending
+            for write in _with_bytecode(Write(change.path, change.before, change.after), change.home, records)
+        ]
         commit([*(write for undo in undos.values() for write in undo.writes()), *sources, *records.writes()])
 
 
 def revert(roots: Sequence[str]) -> Reverted:
+    result = Reverted([], [], [])
     with _opened(find_homes(roots)) as (undos, records):
         writes: list[Write] = []
-        still_patched: list[str] = []
         for undo in undos.values():
             own_record = _own_record(undo, records)
-            chosen, users = _chosen(undo, roots)
-            still_patched += users
-            for path in chosen:
+            for path in _chosen(undo, roots, result):
                 entry = undo.entries.pop(path)
-                writes += _restoration(path, entry)
+                for write in _restoration(path, entry):
+                    result.paths.append(path)
+                    writes += _with_bytecode(write, undo.home, records)
                 if owner := records.owner(undo.home, path):
                     owner.set_row(path, entry.row)
             _list_undo_files(undo, own_record)
-        commit([*_with_bytecode(writes), *records.writes()])
-        commit([write for undo in undos.values() for write in undo.writes()])  # last, so that a rerun can finish
-    return Reverted(sorted(write.path for write in writes), still_patched)
+        # The record comes last, so that a rerun can finish.
+        commit([*writes, *records.writes(), *(write for undo in undos.values() for write in undo.writes())])
+    result.paths.sort()
+    return result
 
 
-def _chosen(undo: UndoRecord, roots: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Return the files to restore, and those of them that will still import the plugin's copy."""
+def _chosen(undo: UndoRecord, roots: Sequence[str], result: Reverted) -> list[str]:
+    """List the files to restore. The plugin's copy goes with its last user."""
     copy = os.path.join(undo.home, _COPY)
     chosen = [path for path in undo.entries if path != copy and any(is_within(path, root) for root in roots)]
-    users = [path for path in chosen if re.search(rb"\b_avgfix import\b", undo.entries[path].original or b"")]
-    if (
-        copy in undo.entries
-        and len(chosen) == len(undo.entries) - 1
-        and (chosen or any(is_within(copy, root) for root in roots))
-    ):
-        if not users or undo.entries[copy].original is not None:
-            return [*chosen, copy], []
-        del undo.entries[copy]  # it stays for good
-        return chosen, users
-    return chosen, []
+    is_last = copy in undo.entries and len(chosen) == len(undo.entries) - 1
+    if not is_last or not (chosen or any(is_within(copy, root) for root in roots)):
+        return chosen
+    users = list(_users_of_copy(undo, roots)) if undo.entries[copy].original is None else []
+    result.edited.extend(path for path in users if path in chosen)
+    result.users.extend(path for path in users if path not in chosen)
+    return chosen if users else [*chosen, copy]
+
+
+def _users_of_copy(undo: UndoRecord, roots: Sequence[str]) -> Iterator[str]:
+    """Yield the files that will import a home's copy once its record has been played back."""
+    inside = re.compile(rb"(?m)^[^#\r\n]*(?:\._avgfix|import _avgfix)\b")
+    outside = re.compile(rb"\b%b\._avgfix\b" % re.escape(os.fsencode(os.path.basename(undo.home))))
+    parent = os.path.dirname(undo.home)
+    layout = Layout()
+    files = discover([undo.home, *(root for root in roots if is_within(root, parent))], (), layout, may_be_empty=True)
+    for path in sorted(files.targets | files.context):
+        data = (undo.entries[path].original if path in undo.entries else read_if_present(path)) or b""
+        if b"_avgfix" in data:
+            nearest = next((folder for folder in upwards(path) if os.path.isfile(os.path.join(folder, _COPY))), None)
+            if outside.search(data) or (nearest == undo.home and inside.search(data)):
+                yield path
 
 
 def _restoration(path: str, entry: Entry) -> list[Write]:
@@ -130,12 +148,15 @@ def _list_undo_files(undo: UndoRecord, record: Record | None) -> None:
             record.set_contents(path, data)
 
 
-def _with_bytecode(writes: Iterable[Write]) -> Iterator[Write]:
-    """Put the removal of each file's bytecode before its write: Python does not check every kind for staleness."""
-    for write in writes:
-        folder, name = os.path.split(write.path)
-        cache = os.path.join(folder, "__pycache__")
-        stem = glob.escape(os.path.join(cache, name.removesuffix(".py")))
-        for compiled in () if os.path.islink(cache) else sorted(glob.glob(f"{stem}.*.pyc")):
-            yield Write(compiled, read_if_present(compiled), None)
-        yield write
+def _with_bytecode(write: Write, home: str, records: Records) -> Iterator[Write]:
+    """Put the removal of a file's bytecode before its write: Python does not check every kind for staleness."""
+    folder, name = os.path.split(write.path)
+    cache = os.path.join(folder, "__pycache__")
+    stem = os.path.join(cache, name.removesuffix(".py"))
+    if not os.path.islink(cache):
+        yield from (
+            Write(path, read_if_present(path), None) for path in sorted(glob.glob(f"{glob.escape(stem)}.*.pyc"))
+        )
+        if owner := records.owner(home, write.path):
+            owner.drop_rows(f"{stem}.")
+    yield write

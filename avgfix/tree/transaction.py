@@ -67,6 +67,7 @@ def commit(writes: Sequence[Write]) -> None:
             if not os.path.isdir(folder := os.path.dirname(write.path)):
                 new_folders.append(folder)
                 os.mkdir(folder)
+                _inherit(folder, os.path.dirname(folder), 0o2775)
             started.append(write._replace(link=os.readlink(write.path) if os.path.islink(write.path) else None))
             # A second name for the old file lets a rollback work on a full disk.
             with suppress(FileNotFoundError):
@@ -120,9 +121,14 @@ def _put(write: Write) -> None:
         os.unlink(staged)
     if write.link:
         os.symlink(write.link, staged)
+        with suppress(OSError):
+            os.lchown(staged, *os.lstat(write.path)[4:6])
     else:
         with open(staged, "xb") as file:
-            _copy_permissions(write.path, file.fileno())
+            if write.before is None:
+                _inherit(file.fileno(), os.path.dirname(write.path), 0o664)
+            else:
+                _inherit(file.fileno(), write.path)
             file.write(write.after)
             file.flush()
             os.fsync(file.fileno())
@@ -135,13 +141,22 @@ def _require_unchanged(write: Write) -> None:
         raise FileError(write.path, "it changed while avgfix was at work. Nothing was written; run avgfix again")
 
 
-def _copy_permissions(path: str, descriptor: int) -> None:
-    """Give a file the mode and owner of the one it replaces. A new one is as readable as its folder."""
-    exists = os.path.exists(path)
-    status = os.stat(path if exists else os.path.dirname(path))
+def _inherit(made: str | int, model: str, modes: int = 0o7777) -> None:
+    """Give what avgfix makes the owner and mode of the file that it replaces, or of the folder that it stands in."""
+    status = os.stat(model)
     with suppress(OSError):  # only root can give a file away
-        os.fchown(descriptor, status.st_uid, status.st_gid)
-    os.fchmod(descriptor, stat.S_IMODE(status.st_mode) & (0o7777 if exists else 0o664))
+        os.chown(made, status.st_uid, status.st_gid)
+    for name in _attribute_names(model) if stat.S_ISREG(status.st_mode) else ():
+        with suppress(OSError):
+            os.setxattr(made, name, os.getxattr(model, name))
+    os.chmod(made, stat.S_IMODE(status.st_mode) & modes)
+
+
+def _attribute_names(path: str) -> list[str]:
+    try:
+        return os.listxattr(path)
+    except (OSError, AttributeError):  # not every file system or platform has them
+        return []
 
 
 def _roll_back(write: Write) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from avgfix.errors import FileError
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment
-from avgfix.tree.layout import Layout
+from avgfix.tree.layout import upwards
 from avgfix.tree.transaction import Write, read_if_present
 
 FOLDER = ".avgfix"
@@ -20,6 +20,10 @@ VERSION = 1
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
+
+
+def _checksum(name: str, entry: object) -> str:
+    return digest(json.dumps([name, entry], sort_keys=True).encode())
 
 
 @dataclass
@@ -50,6 +54,9 @@ class UndoRecord:
             document = json.loads(data)
             if document["version"] > VERSION:
                 raise FileError(self.path, "this undo record was written by a newer avgfix. Upgrade avgfix")
+            for name, item in document["files"].items():
+                if item.pop("checksum", None) not in (None, _checksum(name, item)):  # the first release wrote none
+                    raise ValueError(name)
             return {
                 absolute(os.path.normpath(os.path.join(self.home, name))): Entry(
                     None if item["original"] is None else base64.b64decode(item["original"], validate=True),
@@ -77,6 +84,7 @@ class UndoRecord:
             }
             for path, entry in sorted(self.entries.items())
         }
+        files = {name: {**item, "checksum": _checksum(name, item)} for name, item in files.items()}
         return {ignore: b"*\n", self.path: json.dumps({"version": VERSION, "files": files}, indent=1).encode() + b"\n"}
 
     def writes(self) -> list[Write]:
@@ -86,14 +94,12 @@ class UndoRecord:
 
 def find_homes(roots: Iterable[str]) -> set[str]:
     """Find the folders whose undo records can name a file below one of the roots."""
-    candidates = set()
+    candidates: set[str] = set()
     for root in roots:
         start = root if os.path.isdir(root) else os.path.dirname(root)
-        layout = Layout()
-        candidates |= {start, layout.verl_beside(start) or start}
-        candidates.update(layout.packages_around(start))
+        candidates.update(home for folder in upwards(start) for home in (folder, os.path.join(folder, "verl")))
         for folder, subfolders, files in os.walk(root):
             candidates.add(folder)
             skip_all = folder != root and is_environment([*subfolders, *files])
             subfolders[:] = [] if skip_all else [name for name in subfolders if name not in SKIPPED_FOLDERS]
-    return {folder for folder in candidates if os.path.lexists(os.path.join(folder, FOLDER))}
+    return {os.path.realpath(folder) for folder in candidates if os.path.lexists(os.path.join(folder, FOLDER))}
