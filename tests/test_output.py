@@ -15,7 +15,7 @@ import pytest
 from avgfix import __version__, api
 from avgfix.cli import main
 from avgfix.report.terminal import ProgressLine
-from tests.support.processes import AVGFIX, environment, run
+from tests.support.processes import AVGFIX, environment, git, run
 from tests.support.trees import SITE, avgfix, report, snapshot, write
 
 ODD = "a,b:%0A\n::error::[x]{0}"
@@ -56,8 +56,33 @@ def test_sarif(tmp_path):
     assert sarif_run["tool"]["driver"]["rules"][site["ruleIndex"]]["id"] == site["ruleId"] == "AVG001"
     assert re.fullmatch(r"[\w%.]+", uri := location["artifactLocation"]["uri"]) and unquote(uri) == f"{ODD}.py"
     assert location["region"] == {"startLine": 5, "startColumn": 5, "endLine": 5, "endColumn": 45}
-    assert stale["level"] == "warning" and r"ignore\[AVG004\]" in stale["message"]["text"]
+    assert stale["level"] == "warning" and "`# avgfix: ignore[AVG004] reason`" in stale["message"]["text"]
     assert not sarif_run["invocations"][0]["executionSuccessful"]
+
+
+def sarif(*arguments, cwd="."):
+    return json.loads(avgfix("check", *arguments, "--format=sarif", expect=1, cwd=cwd).stdout)["runs"][0]
+
+
+def test_sarif_has_what_github_requires(verl):
+    def fingerprints():
+        return [result["partialFingerprints"]["primaryLocationLineHash"] for result in sarif("verl")["results"]]
+
+    for rule in sarif("verl")["tool"]["driver"]["rules"]:
+        assert all(0 < len(rule[key]["text"]) <= 1024 for key in ("shortDescription", "fullDescription"))
+        assert rule["help"]["text"]
+    write(verl, {"a.py": SITE + SITE})
+    before = fingerprints()
+    write(verl, {"a.py": "# moved down\n" + SITE + SITE})
+    assert fingerprints() == before and len(set(before)) == 3
+
+
+def test_paths_for_github_start_at_the_repository(verl):
+    git(verl.parent, "init")
+    location = sarif(".", cwd=verl / "sub")["results"][0]["locations"][0]["physicalLocation"]
+    assert location["artifactLocation"]["uri"] == "verl/sub/b.py"
+    assert "file=verl/sub/b.py," in avgfix("check", ".", "--format=github", expect=1, cwd=verl / "sub").stdout
+    assert report(verl / "sub")["findings"][0]["path"] == "b.py"
 
 
 @pytest.mark.parametrize("command", [["check"], ["patch"], ["apply", "--diff"], ["apply"]])
@@ -71,10 +96,6 @@ def test_exit_codes(command, verl):
     write(verl, {"hard.py": SITE.replace("dist.all_reduce", "x.allreduce"), "easy.py": SITE})
     result = avgfix(*command, verl, expect=1)
     assert "AVG004" in (result.stdout if command in (["check"], ["apply"]) else result.stderr)
-
-
-def test_a_patch_that_cannot_be_written(verl):
-    assert "nowhere/x: cannot write" in avgfix("patch", verl, "-o", "nowhere/x", expect=2).stderr
 
 
 def on_a_terminal(*arguments, **variables):

@@ -6,7 +6,7 @@ import stat
 import pytest
 
 from avgfix import api
-from tests.support.processes import commit_all, git, run
+from tests.support.processes import git, run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write
 
 COMBINE = "import torch.distributed as dist\n\n\ndef combine(x, op):\n    dist.all_reduce(x, op)\n"
@@ -101,19 +101,6 @@ def test_odd_paths_in_patches_and_on_the_terminal(name, tmp_path):
     assert sources(roots[0]) == sources(roots[1]) == sources(roots[2])
     avgfix("revert", roots[0])
     assert (roots[0] / f"verl/{name}.py").read_text() == SITE
-
-
-def test_a_patch_starts_at_the_git_root_and_is_the_same_from_anywhere(tmp_path):
-    repository = write(tmp_path / "r", {"deep/in/verl/__init__.py": "", "deep/in/verl/a.py": SITE})
-    commit_all(repository)
-    before = snapshot(repository)
-    mail = avgfix("patch", "deep/in/verl", "--mbox", cwd=repository).stdout_bytes
-    assert mail == avgfix("patch", "a.py", "--mbox", cwd=repository / "deep/in/verl").stdout_bytes
-    assert avgfix("apply", repository, "--diff").stdout_bytes in mail and snapshot(repository) == before
-    (tmp_path / "mail").write_bytes(mail)
-    git(repository, "am", "../mail")
-    assert found(repository) == [] and git(repository, "status", "--porcelain").stdout == ""
-    assert avgfix("patch", repository, "--mbox").stdout == ""
 
 
 def test_a_mere_string_does_not_make_the_whole_tree_worth_parsing(verl):

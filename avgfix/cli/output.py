@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable
 from typing import TextIO
@@ -49,8 +50,16 @@ def say_patch(patch: bytes) -> None:
 
 
 def write_file(path: str, data: bytes) -> None:
+    """Replace a file whole or not at all. A device or a pipe is simply written to."""
+    from avgfix.tree.transaction import Write, commit, read_if_present
+
     try:
-        with open(path, "wb") as file:
-            file.write(data)
+        if os.path.isfile(path) or not os.path.exists(path):
+            real = os.path.realpath(path)
+            os.stat(os.path.dirname(real))  # `commit` would make the folder
+            commit([Write(real, read_if_present(real), data)])
+        else:
+            with open(path, "wb") as file:
+                file.write(data)
     except OSError as error:
         raise FileError(path, f"cannot write: {os_cause(error)}") from None

@@ -84,7 +84,8 @@ def _plan(paths: Sequence[str], installed: str | None, python: str | None, **opt
 
 def _outcome(plan: api.Plan, verb: str) -> str:
     fixed = sum(finding.fixable for finding in plan.before.findings)
-    done = f"{verb} {plural(fixed, 'site')}, writing {plural(len(plan.files), 'file')}." if fixed else "Nothing to fix."
+    done = f"{verb} {plural(fixed, 'site')}, writing {plural(len(plan.files), 'file')}."
+    done = done if plan.files else "Nothing to fix."
     return done + (f" Left for a person: {text.tally(plan.after.findings)}." if plan.after.findings else "")
 
 
@@ -166,13 +167,14 @@ def patch(strict: bool, destination: str | None, mbox: bool, **arguments: Any) -
     \b
     Examples:
       avgfix patch path/to/verl -o avg.patch
-      avgfix patch third_party/verl --mbox | git am
+      avgfix patch . --mbox | git am
     """
     plan = _plan(**arguments)
     if destination and destination != "-":
         output.write_file(destination, plan.patch(mbox=mbox))
     else:
         output.say_patch(plan.patch(mbox=mbox))
+    output.say_notes(plan._patch_advice(mbox=mbox))
     _finish_unwritten(plan, strict)
 
 

@@ -68,7 +68,9 @@ class Planner:
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.project.files.roots]
         common = os.path.commonpath([*folders, *(change.home for change in self.changes)])
         import_roots = map(self._homes.import_root, {change.home for change in self.changes})  # lazy: it reads files
-        return git_root(common) or os.path.commonpath([common, *import_roots])
+        repositories = {git_root(change.path) for change in self.changes}
+        repository = repositories.pop() if len(repositories) == 1 else git_root(common)
+        return repository or os.path.commonpath([common, *import_roots])
 
     def _rewrite(self, path: str, fixes: Iterable[Fix]) -> None:
         from avgfix.codemods.rewrite import rewrite  # LibCST is slow to import, and a clean tree needs none

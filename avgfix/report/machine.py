@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +14,8 @@ from avgfix import __version__
 from avgfix.analysis.findings import Finding, Report
 from avgfix.analysis.rules import RULES
 from avgfix.report.terminal import printable
+from avgfix.tree.discovery import absolute
+from avgfix.tree.layout import git_root, is_within
 
 
 def as_json(report: Report) -> str:
@@ -29,12 +33,19 @@ def _full_message(finding: Finding) -> str:
     return f"{finding.message}. Fix: {finding.advice}{' (`avgfix apply` does this)' * finding.fixable}."
 
 
+def _from_repository(path: str) -> str:
+    """Start a path at the root of the repository that the job runs in, or else of the file's own, as GitHub does."""
+    whole = absolute(path)
+    roots = (git_root(os.getcwd()), git_root(whole))
+    return next((os.path.relpath(whole, root) for root in roots if root and is_within(whole, root)), path)
+
+
 def as_annotations(report: Report) -> str:
     lines = [
         _annotation(
             finding.level,
             _full_message(finding),
-            file=finding.path,
+            file=_from_repository(finding.path),
             line=finding.line,
             endLine=finding.end_line,
             # GitHub takes columns only for an annotation of one line.
@@ -44,7 +55,8 @@ def as_annotations(report: Report) -> str:
         for finding in report.findings
     ]
     for problem in report.errors:
-        lines.append(_annotation("error", problem.message, file=problem.path, line=problem.line or 1, title="avgfix"))
+        path = _from_repository(problem.path)
+        lines.append(_annotation("error", problem.message, file=path, line=problem.line or 1, title="avgfix"))
     return "\n".join(lines)
 
 
@@ -62,6 +74,7 @@ def as_sarif(report: Report) -> str:
             "id": rule.code,
             "shortDescription": {"text": rule.title},
             "fullDescription": {"text": rule.why},
+            "help": {"text": f"{rule.why}\n\n{rule.example}", "markdown": f"{rule.why}\n\n```diff\n{rule.example}```"},
             "defaultConfiguration": {"level": rule.level},
         }
         for rule in RULES.values()
@@ -74,17 +87,22 @@ def as_sarif(report: Report) -> str:
         }
         for problem in report.errors
     ]
+    seen: Counter[str] = Counter()
     run = {
         "tool": {"driver": {"name": "avgfix", "version": __version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
-        "results": list(map(_sarif_result, report.findings)),
+        "results": [_sarif_result(finding, seen) for finding in report.findings],
     }
     schema = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)
 
 
-def _sarif_result(finding: Finding) -> dict[str, Any]:
+def _sarif_result(finding: Finding, seen: Counter[str]) -> dict[str, Any]:
+    # The fingerprint leaves the line's number out, so that an alert outlives edits above it.
+    identity = ascii([finding.code, _from_repository(finding.path), finding.source_line.split()])
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    seen[digest] += 1
     region = {
         "startLine": finding.line,
         "startColumn": finding.column,
@@ -97,15 +115,16 @@ def _sarif_result(finding: Finding) -> dict[str, Any]:
         "level": finding.level,
         "message": _sarif_message(_full_message(finding)),
         "locations": [_sarif_location(finding.path, region)],
+        "partialFingerprints": {"primaryLocationLineHash": f"{digest}:{seen[digest]}"},
     }
 
 
 def _sarif_message(text: str) -> dict[str, str]:
-    """Escape the brackets that SARIF reads as links, and the braces that it reads as placeholders."""
-    escapes = {"[": "\\[", "]": "\\]", "{": "{{", "}": "}}"}
-    return {"text": "".join(escapes.get(character, character) for character in printable(text))}
+    """Escape what SARIF would read as a link, `[text](target)`, or as a placeholder, `{0}`."""
+    return {"text": printable(text).replace("](", "\\](").replace("{", "{{").replace("}", "}}")}
 
 
 def _sarif_location(path: str, region: dict[str, int]) -> dict[str, Any]:
+    path = _from_repository(path)
     uri = ("file://" if os.path.isabs(path) else "") + quote(os.fsencode(path))
     return {"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}}

@@ -7,9 +7,14 @@ import difflib
 import hashlib
 import io
 import os
+import shlex
+import subprocess
 from collections.abc import Sequence
+from dataclasses import replace
 
+from avgfix.errors import AvgfixError
 from avgfix.tree.change import Change
+from avgfix.tree.layout import git_root, upwards
 
 _ESCAPES = {9: b"\\t", 10: b"\\n", 34: b'\\"', 92: b"\\\\"}
 _MAIL = """\
@@ -35,12 +40,42 @@ def as_patch(changes: Sequence[Change], root: str) -> bytes:
 
 
 def as_mbox(changes: Sequence[Change], root: str) -> bytes:
-    if not changes:
-        return b""
-    body = _COMMIT_BODY + as_patch(changes, root)
+    repositories = sorted({os.path.relpath(git_root(change.path) or root) for change in changes})
+    if len(repositories) > 1:
+        listed = " and ".join(repositories)
+        raise AvgfixError(f"the sites are in several git repositories, {listed}. Make a mail for each by itself")
+    body = _COMMIT_BODY + as_patch(_as_committed(changes, root), root)
     if b"\r" in body:  # `git am` strips carriage returns from a plain mail
         return _MAIL.format(encoding="base64").encode() + base64.encodebytes(body)
     return _MAIL.format(encoding="8bit").encode() + body
+
+
+def _as_committed(changes: Sequence[Change], root: str) -> list[Change]:
+    """Undo git's conversion of line ends at checkout, since `git am` patches the index."""
+    command = ["git", "--literal-pathspecs", "ls-files", "--eol", "-z", "--", *(change.path for change in changes)]
+    try:
+        rows = subprocess.run(command, cwd=root, capture_output=True, check=True).stdout.split(b"\0")
+    except (OSError, subprocess.CalledProcessError):
+        rows = []  # no git, or no repository
+    converted = {os.path.join(root, os.fsdecode(row.partition(b"\t")[2])) for row in rows if row.startswith(b"i/lf")}
+    return [
+        replace(change, before=change.before.replace(b"\r\n", b"\n"), after=change.after.replace(b"\r\n", b"\n"))
+        if change.path in converted and change.before
+        else change
+        for change in changes
+    ]
+
+
+def advice(root: str, *, mbox: bool) -> list[str]:
+    """Name the command that applies a patch, where the obvious one would fail or do nothing."""
+    folder = shlex.quote(os.path.relpath(root))
+    if git_root(root) == root:
+        command = f"git -C {folder} {'am' if mbox else 'apply'}"
+        is_other = git_root(os.getcwd()) not in (None, root)
+        return [f"the sites are in a repository of their own, so give this to `{command}`"] if is_other else []
+    if any(os.path.exists(os.path.join(outer, ".git")) for outer in upwards(root)):
+        return [f"`git apply` would pass over these files in silence. Give this to `patch -p1 -d {folder}`"]
+    return []
 
 
 def _quoted(name: bytes) -> bytes:
