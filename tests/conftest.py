@@ -2,7 +2,9 @@ import textwrap
 
 import pytest
 
-from tests.support.trees import SITE, avgfix, found, marked, report, sides, sources, write
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.trees import SITE, avgfix, found, marked, report, sides, sources, write  # noqa: E402
 
 
 @pytest.fixture(autouse=True)

@@ -11,7 +11,7 @@ from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write
 
 # A change to the plugin's code needs a new revision: add a line here, and put both values in its stamp.
-RELEASED = {1: "e3639f1b7ab1ad96"}
+RELEASED = {1: "e3639f1b7ab1ad96", 2: "3332af05892bfc52"}
 
 SELF = "from verl.m import mean\n"
 LAYOUTS = {
@@ -137,6 +137,44 @@ def test_the_helper_module_is_no_site_and_must_have_the_names(verl):
     assert found(vendor) == [("vendor/comm.py", 5, "AVG001")]
 
 
+def test_a_mistyped_helper_is_refused(verl):
+    before = snapshot(write(verl.parent, {"acme/__init__.py": "", "acme/collectives.py": ""}))
+    error = avgfix("apply", "verl", "--helper=acme.colectives", expect=2).stderr
+    assert "Did you mean acme.collectives?" in error and snapshot(verl.parent) == before
+
+
+def test_naming_the_copy_as_the_helper_writes_it(verl):
+    avgfix("apply", "verl", "--helper=verl._avgfix")
+    assert (verl / "_avgfix.py").read_bytes() == plugin_source() and found(verl) == []
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "advice"),
+    [
+        (["--helper=acme.comm"], [], "pass --helper acme.comm"),
+        (["--helper=avgfix.plugin"], [], "pass --helper avgfix.plugin"),
+        ([], ["--helper=acme.comm"], "leave out --helper"),
+    ],
+)
+def test_another_helper_is_noted_and_not_doubled(first, second, advice, verl):
+    write(verl, {"s.py": "from torch.distributed.fsdp import fully_shard\n\n\ndef f(m):\n    fully_shard(m)\n"})
+    avgfix("apply", "verl", *first)
+    patched = snapshot(verl)
+    assert not avgfix("apply", "verl", *first).stderr
+    note = avgfix("apply", "verl", *second).stderr
+    assert "the tree uses another helper" in note and advice in note and snapshot(verl) == patched
+
+
+def test_a_header_reaches_a_copy_that_is_there(verl):
+    write(verl, {"a.py": f"# Copyright 2024 Example\n{SITE}"})
+    assert "pass --header" in avgfix("apply", "verl").stderr
+    assert "wrote verl/_avgfix.py" in avgfix("apply", "verl", "--header=Copyright Example").stdout
+    assert (verl / "_avgfix.py").read_bytes() == b"# Copyright Example\n" + plugin_source()
+    assert avgfix("apply", "verl", "--header=Copyright Example").output == "Nothing to fix.\n"
+    avgfix("revert", "verl")
+    assert not avgfix("apply", "verl", "--header=Copyright Example").stderr
+
+
 def test_the_stamp_is_true():
     source = plugin_source()
     assert fingerprint(ast.parse(source)) == read_stamp(source).fingerprint == RELEASED[current_revision()]
@@ -176,7 +214,7 @@ def test_after_a_rebase_new_sites_are_fixed_and_an_old_copy_is_refreshed(verl):
     ("copy", "expected"),
     [
         (stamped(999, "\nNEW = 1\n"), []),
-        (stamped(1) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
+        (stamped(current_revision()) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
         (stamped(0) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
     ],
     ids=["newer", "edited", "old and edited"],
@@ -188,7 +226,9 @@ def test_a_newer_or_edited_copy_is_never_overwritten(copy, expected, verl):
     assert levels(verl) == expected
 
 
-@pytest.mark.parametrize("copy", ["mine = 1\n", stamped(1).replace("def all_reduce_avg", "def renamed")])
+@pytest.mark.parametrize(
+    "copy", ["mine = 1\n", stamped(current_revision()).replace("def all_reduce_avg", "def renamed")]
+)
 def test_a_file_in_the_way_of_the_copy_is_an_error(copy, verl):
     before = snapshot(write(verl, {"_avgfix.py": copy}))
     assert "verl/_avgfix.py" in avgfix("apply", verl, expect=2).stderr

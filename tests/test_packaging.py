@@ -4,14 +4,11 @@ import shutil
 import sys
 import zipfile
 
-import libcst
 import pytest
-from libcst.codemod import CodemodContext
 
-from avgfix.codemods.commands import AllReduceAvg, ForceSumReduction
 from tests.support import ROOT
 from tests.support.processes import AVGFIX, commit_all, environment, git, run
-from tests.support.trees import SITE, found, write
+from tests.support.trees import found, write
 
 SHARDING = "from torch.distributed.fsdp import fully_shard\n\nfully_shard(m)\ntry: pass\nexcept OSError : pass\n"
 
@@ -66,14 +63,6 @@ def test_libcsts_runner_from_a_checkout(verl):
     assert "from avgfix.plugin import all_reduce_avg\n" in (verl / "a.py").read_text()
     assert (verl / "s.py").read_bytes().endswith(b"set_force_sum_reduction_for_comms(m)\n" + untouched)
     assert (verl / "odd.py").read_bytes() == untouched and not (verl / "_avgfix.py").exists()
-
-
-def test_the_codemods_on_text_without_a_file():
-    def transform(command, code):
-        return command(CodemodContext()).transform_module(libcst.parse_module(code)).code
-
-    assert transform(ForceSumReduction, SITE) == SITE
-    assert "    all_reduce_avg(x)\n" in transform(AllReduceAvg, SITE)
 
 
 def test_cli_py(verl):

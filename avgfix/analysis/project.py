@@ -141,10 +141,11 @@ class Project:
         return found
 
     def mentioning_anywhere(self, *texts: str) -> list[str]:
-        """List the files of all regions that hold each of some texts."""
+        """List the files of all regions, the helpers' own aside, that hold each of some texts."""
         paths = (path for paths in self.regions.values() for path in paths)
         needles = [os.fsencode(text) for text in texts]
-        return [path for path in paths if all(map(self._cached(path).__contains__, needles))]
+        found = (path for path in paths if all(map(self._cached(path).__contains__, needles)))
+        return [path for path in found if not self.is_helper(path)]
 
     @property
     def helper_users(self) -> set[str]:

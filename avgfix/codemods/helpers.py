@@ -53,9 +53,7 @@ def starts_with_a_licence(data: bytes) -> bool:
 def other_helpers(project: Project) -> Iterator[str]:
     """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
     for path in sorted(project.files.targets.intersection(project.helper_users)):
-        origins = (
-            set() if project.is_helper(path) else set(map(bytes.decode, _HELPER_IMPORT.findall(project.read(path))))
-        )
+        origins = set(map(bytes.decode, _HELPER_IMPORT.findall(project.read(path))))
         copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
         is_script = copies or not project.layout.packages_around(os.path.dirname(path))
         expected = {project.helper} if project.helper else {*copies, PLUGIN if is_script else None}

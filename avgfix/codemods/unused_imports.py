@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import ast
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from avgfix.analysis.module import Module
 from avgfix.analysis.resolver import Resolver
 from avgfix.analysis.source import Edit, Source, span_of
+from avgfix.analysis.syntax import bound_name
+from avgfix.analysis.torch_names import COPY
 from avgfix.analysis.values import Vague
 from avgfix.codemods import edits
 from avgfix.codemods.import_order import imports_torch
@@ -34,7 +37,26 @@ def orphaned_names(
         is_global = scope is module.tree
         if is_torchs and not (is_read or _is_quoted(module, name) or (is_global and _is_named(resolver, module, name))):
             orphans.add((name, is_global))
-    return orphans
+    return orphans - _still_needed(resolver, module, orphans, replaced)
+
+
+def _still_needed(
+    resolver: Resolver, module: Module, orphans: set[tuple[str, bool]], replaced: Collection[ast.stmt]
+) -> set[tuple[str, bool]]:
+    """Keep a block's last import of torch if the next import may rely on it, or if the tree may catch its failure."""
+    by_block = defaultdict(list)
+    for alias in module.aliases:
+        if (statement := module.statement(alias)) in replaced and imports_torch(statement):
+            by_block[module.block(statement)[0]].append(alias)
+    kept = set()
+    for aliases in by_block.values():
+        names = [(bound_name(alias), module.owner(alias) is module.tree) for alias in sorted(aliases, key=span_of)]
+        if orphans.issuperset(names):
+            later = [node for node in module.following(module.statement(min(aliases, key=span_of))) if node in replaced]
+            is_caught = any(map(resolver.project.mentioning_anywhere, ("except", "suppress(")))
+            if is_caught or not all(imports_torch(node) or COPY in ast.unparse(node) for node in later):
+                kept.add(names[0])
+    return kept
 
 
 def _imports_only_torch(statement: ast.AST) -> bool:
