@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from avgfix.analysis.engine import Progress, analyse
 from avgfix.analysis.findings import Finding, Problem, Report, Site
-from avgfix.analysis.project import Project
+from avgfix.analysis.project.project import Project
 from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError, failed_check
 from avgfix.tree.change import Change

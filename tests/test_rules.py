@@ -2,8 +2,8 @@
 
 import pytest
 
+from avgfix.analysis.project.stamp import plugin_source
 from avgfix.analysis.rules import RULES
-from avgfix.analysis.stamp import plugin_source
 from tests.support import ROOT
 from tests.support.trees import avgfix, found, sides, write
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from avgfix.analysis.findings import Finding, Site
-from avgfix.analysis.project import Project
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.triggers import OP_NAME_READERS, Trigger, triggers_in
 from avgfix.analysis.rules import RULES
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.source import span_of
-from avgfix.analysis.suppressions import Suppressions
-from avgfix.analysis.triggers import OP_NAME_READERS, Trigger, triggers_in
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.syntax.source import span_of
+from avgfix.analysis.syntax.suppressions import Suppressions
 from avgfix.errors import FileError
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and its total

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Literal
 
-from avgfix.analysis.source import Span
+from avgfix.analysis.syntax.source import Span
 
 Level = Literal["error", "warning"]
 

@@ -11,9 +11,9 @@ import libcst as cst
 from libcst.codemod import CodemodCommand, SkipFile
 
 from avgfix.analysis.engine import analyse
-from avgfix.analysis.project import Project
+from avgfix.analysis.project.project import Project
 from avgfix.analysis.rules import RULES
-from avgfix.analysis.torch_names import PLUGIN
+from avgfix.analysis.torch_api.names import PLUGIN
 from avgfix.codemods.planner import Planner
 from avgfix.tree.discovery import Files, absolute, discover
 from avgfix.tree.layout import Layout

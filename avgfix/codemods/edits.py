@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Iterable
 
-from avgfix.analysis.source import Edit, Source, span_of
+from avgfix.analysis.syntax.source import Edit, Source, span_of
 
 _LINE_END = re.compile(r"(?:\r\n|\r|\n)\Z")
 

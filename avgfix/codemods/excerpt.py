@@ -10,7 +10,7 @@ from itertools import accumulate
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider
 
-from avgfix.analysis.source import Edit, Source, span_of, split_lines
+from avgfix.analysis.syntax.source import Edit, Source, span_of, split_lines
 from avgfix.codemods import edits
 from avgfix.codemods.transformers import SiteTransformer, Together
 

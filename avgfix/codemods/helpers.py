@@ -9,12 +9,12 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.stamp import current_revision, fingerprint, plugin_source, read_stamp
-from avgfix.analysis.torch_names import COPY, HELPERS, PLUGIN
-from avgfix.analysis.values import External
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.stamp import current_revision, fingerprint, plugin_source, read_stamp
+from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.semantic.values import External
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.torch_api.names import COPY, HELPERS, PLUGIN
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
 

@@ -9,10 +9,10 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.syntax import Definition, Function, last_name, root_of
-from avgfix.analysis.torch_names import COPY, PLUGIN
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import Definition, Function, last_name, root_of
+from avgfix.analysis.torch_api.names import COPY, PLUGIN
 from avgfix.codemods.package_names import PackageNames, Top
 from avgfix.codemods.preceding import Preceding
 from avgfix.tree.layout import is_within, upwards

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.source import Edit, span_of
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Edit, span_of
 from avgfix.codemods import edits
 
 Import = ast.Import | ast.ImportFrom

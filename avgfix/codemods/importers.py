@@ -7,9 +7,9 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.values import External
+from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.semantic.values import External
+from avgfix.analysis.syntax.module import Module
 
 
 def stem_of(path: str) -> str:

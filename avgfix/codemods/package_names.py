@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-from avgfix.analysis.project import Project
-from avgfix.analysis.torch_names import COPY
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.torch_api.names import COPY
 from avgfix.tree.layout import SITE_FOLDERS, is_project_root, upwards
 
 _IMPORT = re.compile(rb"[\r\n][ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[\w., \t*]+)")

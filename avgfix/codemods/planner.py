@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from avgfix.analysis.findings import Action, Fix, Site
-from avgfix.analysis.project import Project
-from avgfix.analysis.torch_names import COPY, PLUGIN
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.torch_api.names import COPY, PLUGIN
 from avgfix.codemods.helpers import check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.codemods.homes import Homes
 from avgfix.codemods.importers import stem_of

@@ -6,8 +6,8 @@ import ast
 from collections import defaultdict
 from collections.abc import Iterable
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.source import span_of
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import span_of
 
 
 class Preceding:

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from avgfix.analysis.findings import Fix
-from avgfix.analysis.module import Module
-from avgfix.analysis.references import References
-from avgfix.analysis.source import Source
-from avgfix.analysis.syntax import last_name, root_of
+from avgfix.analysis.semantic.references import References
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import last_name, root_of
+from avgfix.analysis.syntax.source import Source
 from avgfix.codemods import selfcheck
 from avgfix.codemods.homes import Homes, Origin
 from avgfix.codemods.import_order import ImportWriter

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from avgfix.analysis.findings import Action
-from avgfix.analysis.module import Module
-from avgfix.analysis.source import Source, parse
-from avgfix.analysis.syntax import bound_name
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import bound_name
+from avgfix.analysis.syntax.source import Source, parse
 from avgfix.codemods.import_order import Import, module_name
 from avgfix.codemods.steps import Step
 from avgfix.errors import FileError, failed_check

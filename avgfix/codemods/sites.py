@@ -13,8 +13,8 @@ from typing import NamedTuple
 import libcst as cst
 
 from avgfix.analysis.findings import Action
-from avgfix.analysis.module import Module
-from avgfix.analysis.source import Edit, span_of
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Edit, span_of
 from avgfix.codemods import edits
 from avgfix.codemods.excerpt import Excerpt, UnfitError
 from avgfix.codemods.reflow import Hang, Realign, Reflow, Room, reflowed

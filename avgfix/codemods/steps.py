@@ -10,12 +10,12 @@ from typing import NamedTuple
 import libcst as cst
 
 from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.force_sum import names_for_module
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.references import References
-from avgfix.analysis.source import span_of
-from avgfix.analysis.values import Defined, Instance, Place
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.rules.force_sum import names_for_module
+from avgfix.analysis.semantic.references import References
+from avgfix.analysis.semantic.values import Defined, Instance, Place
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import span_of
 from avgfix.codemods.excerpt import Excerpt, UnfitError
 from avgfix.codemods.transformers import DropOp, comments_in
 

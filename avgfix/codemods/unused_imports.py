@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.source import Edit, Source, span_of
-from avgfix.analysis.syntax import bound_name
-from avgfix.analysis.torch_names import COPY
-from avgfix.analysis.values import Vague
+from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.semantic.values import Vague
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import bound_name
+from avgfix.analysis.syntax.source import Edit, Source, span_of
+from avgfix.analysis.torch_api.names import COPY
 from avgfix.codemods import edits
 from avgfix.codemods.import_order import imports_torch
 from avgfix.codemods.importers import importers_of, stem_of

@@ -2,9 +2,9 @@ from collections.abc import Iterator
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.source import span_of
-from avgfix.analysis.torch_names import ALL_REDUCE_AVG
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.syntax.source import span_of
+from avgfix.analysis.torch_api.names import ALL_REDUCE_AVG
 
 
 def find(scan: Scan) -> Iterator[Hit]:

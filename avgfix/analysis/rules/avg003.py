@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.source import span_of
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.syntax.source import span_of
 
 
 def find(scan: Scan) -> Iterator[Hit]:

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
+from avgfix.analysis.rules.scan import Scan
 
 
 def find(scan: Scan) -> Iterator[Hit]:

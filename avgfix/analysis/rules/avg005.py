@@ -2,13 +2,13 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from avgfix.analysis.module import Module
+from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.syntax import Function, last_name, text_of
-from avgfix.analysis.torch_names import ALL_REDUCE_AVG, PLUGIN
-from avgfix.analysis.triggers import Trigger
-from avgfix.analysis.values import Place
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.values import Place
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import Function, last_name, text_of
+from avgfix.analysis.torch_api.names import ALL_REDUCE_AVG, PLUGIN
 
 _DEVICES = "cuda|npu|xpu|hpu|mlu|musa|mtia|mps|xla|rocm|hip|gpu|nccl|hccl|xccl"
 _DEVICE = re.compile(_DEVICES, re.IGNORECASE)

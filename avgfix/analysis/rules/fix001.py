@@ -3,14 +3,14 @@ import os
 from collections.abc import Iterator
 
 from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.stamp import current_revision, fingerprint, read_stamp
+from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.source import Span, span_of
-from avgfix.analysis.stamp import current_revision, fingerprint, read_stamp
-from avgfix.analysis.torch_names import COPY
-from avgfix.analysis.triggers import Trigger
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Span, span_of
+from avgfix.analysis.torch_api.names import COPY
 from avgfix.errors import FileError
 
 _KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"

@@ -1,8 +1,8 @@
 from collections.abc import Iterator
 
+from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.triggers import Trigger
+from avgfix.analysis.rules.scan import Scan
 from avgfix.errors import FileError
 
 

@@ -2,12 +2,12 @@ import ast
 from collections.abc import Iterator
 
 from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.force_sum import Setting, setting_after
+from avgfix.analysis.rules.force_sum import Setting, setting_after
 from avgfix.analysis.rules.rule import Hit, Rule
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.source import span_of
-from avgfix.analysis.syntax import last_name
-from avgfix.analysis.torch_names import FORCE_SUM
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.syntax.nodes import last_name
+from avgfix.analysis.syntax.source import span_of
+from avgfix.analysis.torch_api.names import FORCE_SUM
 
 
 def find(scan: Scan) -> Iterator[Hit]:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from avgfix.analysis.findings import Fix, Level
-from avgfix.analysis.module import Module
-from avgfix.analysis.scan import Scan
-from avgfix.analysis.source import Span
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Span
 
 
 class Hit(NamedTuple):

@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from avgfix.analysis import mentions, sharding
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.references import References
-from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.suppressions import Suppressions
-from avgfix.analysis.trail import Trail
-from avgfix.analysis.triggers import Trigger
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.triggers import Trigger
+from avgfix.analysis.rules import averages as mentions
+from avgfix.analysis.rules import sharding
+from avgfix.analysis.semantic.facts import Trail
+from avgfix.analysis.semantic.references import References
+from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.suppressions import Suppressions
 
 
 @dataclass

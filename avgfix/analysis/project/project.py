@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.source import Source
-from avgfix.analysis.stamp import read_stamp
-from avgfix.analysis.torch_names import COPY, PLUGIN
+from avgfix.analysis.project.stamp import read_stamp
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Source
+from avgfix.analysis.torch_api.names import COPY, PLUGIN
 from avgfix.errors import FileError, os_cause
 from avgfix.tree.discovery import Files
 from avgfix.tree.layout import Layout, is_project_root, is_within, upwards

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.syntax import Function, base_of, bound_name, decorated
-from avgfix.analysis.values import Defined, Instance, Place, Vague, Value, class_of
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.semantic.values import Defined, Instance, Place, Vague, Value, class_of
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import Function, base_of, bound_name, decorated
 
 
 class Reach(Enum):

@@ -9,13 +9,13 @@ import ast
 from collections import deque
 from collections.abc import Callable
 
-from avgfix.analysis.calls import Calls
-from avgfix.analysis.cargo import Cargo, Form, Slot, Strength, constant_key
-from avgfix.analysis.module import Module
-from avgfix.analysis.references import Match, Reach, References
-from avgfix.analysis.syntax import Function, base_of, bound_name, decorated, default_of, last_name, text_of
-from avgfix.analysis.trail import Arrival, Loss
-from avgfix.analysis.values import Defined, External, Instance, Namespace, Place, class_of
+from avgfix.analysis.semantic.calls import Calls
+from avgfix.analysis.semantic.facts import Arrival, Loss
+from avgfix.analysis.semantic.references import Match, Reach, References
+from avgfix.analysis.semantic.tracked import Cargo, Form, Slot, Strength, constant_key
+from avgfix.analysis.semantic.values import Defined, External, Instance, Namespace, Place, class_of
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import Function, base_of, bound_name, decorated, default_of, last_name, text_of
 
 _MAX_LAYERS = 5
 # Attributes with common names can lead everywhere.

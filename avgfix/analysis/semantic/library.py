@@ -6,12 +6,12 @@ import ast
 import re
 from typing import TYPE_CHECKING
 
-from avgfix.analysis import torch_names
-from avgfix.analysis.cargo import Argument, Cargo, Form, Slot, constant_key
-from avgfix.analysis.syntax import text_of
+from avgfix.analysis.semantic.tracked import Argument, Cargo, Form, Slot, constant_key
+from avgfix.analysis.syntax.nodes import text_of
+from avgfix.analysis.torch_api import names as torch_names
 
 if TYPE_CHECKING:
-    from avgfix.analysis.flow import Flow
+    from avgfix.analysis.semantic.flow import Flow
 
 _LOOKS = {"print", "isinstance", "issubclass", "type", "len", "bool", "id", "hash", "hasattr", "dir", "any", "all"}
 _SPELLS = {"builtins.str", "builtins.repr", "builtins.format"}

@@ -7,7 +7,8 @@ import os
 import re
 from typing import NamedTuple
 
-from avgfix.analysis.syntax import text_of
+import avgfix
+from avgfix.analysis.syntax.nodes import text_of
 
 # Stored in users' trees: later releases must go on reading this form, and computing this fingerprint.
 _STAMP = re.compile(rb"(?:^|(?<=[\r\n])|(?<=^\xef\xbb\xbf))# avgfix plugin: revision (\d+), code ([0-9a-f]{16})")
@@ -25,7 +26,7 @@ def read_stamp(data: bytes) -> Stamp | None:
 
 
 def plugin_source() -> bytes:
-    with open(os.path.join(os.path.dirname(os.path.dirname(__file__)), "plugin.py"), "rb") as file:
+    with open(os.path.join(os.path.dirname(avgfix.__file__), "plugin.py"), "rb") as file:
         return file.read().replace(b"\r\n", b"\n")
 
 

@@ -6,21 +6,9 @@ import ast
 import os
 from collections.abc import Callable, Iterator
 
-from avgfix.analysis import torch_names
-from avgfix.analysis.module import Module
-from avgfix.analysis.names import Names
-from avgfix.analysis.project import Project
-from avgfix.analysis.syntax import (
-    Definition,
-    Function,
-    attribute_read,
-    bound_name,
-    decorated,
-    default_of,
-    last_name,
-    text_of,
-)
-from avgfix.analysis.values import (
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.semantic.names import Names
+from avgfix.analysis.semantic.values import (
     NOTHING,
     UNKNOWN,
     Defined,
@@ -36,6 +24,18 @@ from avgfix.analysis.values import (
     only,
     union,
 )
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import (
+    Definition,
+    Function,
+    attribute_read,
+    bound_name,
+    decorated,
+    default_of,
+    last_name,
+    text_of,
+)
+from avgfix.analysis.torch_api import names as torch_names
 
 _MAX_DEPTH = 60
 

@@ -6,16 +6,16 @@ import ast
 import re
 from typing import TYPE_CHECKING
 
-from avgfix.analysis import torch_names
-from avgfix.analysis.cargo import Argument, Cargo, Form, Slot, Strength
-from avgfix.analysis.library_calls import LOGS, through_function, through_method
-from avgfix.analysis.module import Module
-from avgfix.analysis.syntax import Function, attribute_read, bound_name, decorated, last_name, root_of
-from avgfix.analysis.trail import Arrival, Loss
-from avgfix.analysis.values import Defined, External, Instance, Place, Vague, Value, Values, external_names
+from avgfix.analysis.semantic.facts import Arrival, Loss
+from avgfix.analysis.semantic.library import LOGS, through_function, through_method
+from avgfix.analysis.semantic.tracked import Argument, Cargo, Form, Slot, Strength
+from avgfix.analysis.semantic.values import Defined, External, Instance, Place, Vague, Value, Values, external_names
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import Function, attribute_read, bound_name, decorated, last_name, root_of
+from avgfix.analysis.torch_api import names as torch_names
 
 if TYPE_CHECKING:
-    from avgfix.analysis.flow import Flow
+    from avgfix.analysis.semantic.flow import Flow
 
 _REDUCTION = re.compile(r"reduce|sync|comm|scatter", re.IGNORECASE)
 

@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator
 from enum import Enum
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.resolver import Resolver
-from avgfix.analysis.syntax import last_name, text_of
-from avgfix.analysis.torch_names import FORCE_SUM, PLUGIN
+from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import last_name, text_of
+from avgfix.analysis.torch_api.names import FORCE_SUM, PLUGIN
 
 
 class Setting(Enum):

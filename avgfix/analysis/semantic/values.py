@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.syntax import Definition
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import Definition
 
 
 class Place(NamedTuple):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import os
 
-from avgfix.analysis import torch_names
-from avgfix.analysis.module import Module
-from avgfix.analysis.project import Project
-from avgfix.analysis.syntax import text_of
-from avgfix.analysis.values import External, Namespace, Value
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.semantic.values import External, Namespace, Value
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import text_of
+from avgfix.analysis.torch_api import names as torch_names
 from avgfix.errors import FileError
 
 

@@ -6,9 +6,9 @@ import ast
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.torch_names import Collective
-from avgfix.analysis.values import Place
+from avgfix.analysis.semantic.values import Place
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.torch_api.names import Collective
 
 
 class Arrival(NamedTuple):

@@ -6,7 +6,7 @@ import ast
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
-from avgfix.analysis.module import Module
+from avgfix.analysis.syntax.module import Module
 
 
 class Form(Enum):

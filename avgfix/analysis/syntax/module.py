@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from avgfix.analysis.source import Source, parse, span_of
-from avgfix.analysis.syntax import Comprehension, Definition, Function, attribute_read, bound_name, last_name
+from avgfix.analysis.syntax.nodes import Comprehension, Definition, Function, attribute_read, bound_name, last_name
+from avgfix.analysis.syntax.source import Source, parse, span_of
 
 _Node = TypeVar("_Node", bound=ast.AST)
 _NAMING = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar)

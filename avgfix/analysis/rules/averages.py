@@ -7,17 +7,17 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from avgfix.analysis import torch_names
-from avgfix.analysis.cargo import Cargo, Form, Strength
-from avgfix.analysis.flow import Flow
-from avgfix.analysis.references import Reach
-from avgfix.analysis.syntax import base_of, last_name
-from avgfix.analysis.trail import Loss, Trail
-from avgfix.analysis.triggers import OP_NAME_READERS, Trigger
-from avgfix.analysis.values import Defined, External, Place, Vague, Value
+from avgfix.analysis.project.triggers import OP_NAME_READERS, Trigger
+from avgfix.analysis.semantic.facts import Loss, Trail
+from avgfix.analysis.semantic.flow import Flow
+from avgfix.analysis.semantic.references import Reach
+from avgfix.analysis.semantic.tracked import Cargo, Form, Strength
+from avgfix.analysis.semantic.values import Defined, External, Place, Vague, Value
+from avgfix.analysis.syntax.nodes import base_of, last_name
+from avgfix.analysis.torch_api import names as torch_names
 
 if TYPE_CHECKING:
-    from avgfix.analysis.scan import Scan
+    from avgfix.analysis.rules.scan import Scan
 
 _ENUM_NAMES = ("ReduceOp", "RedOpType")
 _PATH_TO_AVG = re.compile(r"(?:\w+[.:])*(?:ReduceOp|RedOpType)\.AVG")

@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from typing import TYPE_CHECKING, NamedTuple
 
-from avgfix.analysis import torch_names
-from avgfix.analysis.module import Module
-from avgfix.analysis.syntax import attribute_read, last_name
-from avgfix.analysis.triggers import Trigger
-from avgfix.analysis.values import Place
+from avgfix.analysis.project.triggers import Trigger
+from avgfix.analysis.semantic.values import Place
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import attribute_read, last_name
+from avgfix.analysis.torch_api import names as torch_names
 
 if TYPE_CHECKING:
-    from avgfix.analysis.scan import Scan
+    from avgfix.analysis.rules.scan import Scan
 
 _INSPECTORS = {"callable", "isinstance", "hasattr", "getattr", "print", "repr", "str", "type", "id", "help", "dir"}
 

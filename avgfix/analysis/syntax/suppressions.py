@@ -6,8 +6,8 @@ import ast
 import re
 from dataclasses import dataclass
 
-from avgfix.analysis.module import Module
-from avgfix.analysis.source import Span
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Span
 
 _COMMENT = re.compile(r"#\s*avgfix\s*:\s*ignore(?:\s*\[([^\]]*)\])?")
 

@@ -1,0 +1,1 @@
+"""torch's names and signatures, as tables. Knows nothing of the rules."""
