@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from avgfix.analysis.engine import Progress, analyse
+from avgfix.analysis.engine import Progress, analyse, unchecked
 from avgfix.analysis.findings import Finding, Problem, Report, Site
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, settings_for
@@ -104,6 +105,16 @@ def revert(paths: Paths) -> Reverted:
     return Reverted(tuple(map(targets.display, result.paths)), tuple(notes))
 
 
+def _add_ignores(paths: Paths, options: Options | None = None) -> Plan:
+    """Suppress each finding that needs a person, all or nothing, and return what was done."""
+    from avgfix.tree import store
+
+    with _targets(paths) as targets:
+        done = _Run(targets, options, None).plan_ignores()
+        store.apply(done._changes, (), starts_records=False)
+    return done
+
+
 def installed(name: str, python: str | None = None) -> list[str]:
     """Return the paths of an installed package or distribution, without importing it."""
     from avgfix.tree.installed import find_installed
@@ -133,6 +144,10 @@ def _targets(paths: Paths) -> Iterator[_Targets]:
         yield targets
     except FileError as error:
         raise FileError(targets.display(error.path), error.cause, error.line) from None
+    except MemoryError:
+        raise AvgfixError(
+            f"ran out of memory in {', '.join(targets.paths)}. Give it more, or a smaller target"
+        ) from None
 
 
 class _Run:
@@ -143,6 +158,10 @@ class _Run:
         self.notes = [
             f"{self.display(link)} links to a folder outside the target, and was not followed. Name it to scan it"
             for link in sorted(self.files.unfollowed_links)
+        ]
+        self.notes += [
+            f"{self.display(path)} may hold a site, and was not checked: avgfix reads only Python source"
+            for path in unchecked(self.files)
         ]
 
     def scan(self, overlay: Mapping[str, bytes] | None = None) -> tuple[Project, list[Site], Report]:
@@ -161,20 +180,48 @@ class _Run:
 
     def plan(self, search_path: Sequence[str]) -> Plan:
         project, sites, before = self.scan()
-        roots = tuple(self.files.roots)
         if before.errors:
-            return Plan(before, before, (), (), roots, str)
+            return Plan(before, before, (), (), tuple(self.files.roots), str)
         from avgfix.codemods.planner import Planner
 
         planner = Planner(project, self.display, self.settings.header, search_path)
         planner.plan(sites)
-        changes, errors, left = tuple(planner.changes), planner.errors, sites
         self.notes += planner.notes
+
+        def unfinished(left: list[Site]) -> list[FileError]:
+            return [failed_check(site.path, "a second pass still finds work") for site in left if site.fixes]
+
+        return self._checked(before, sites, planner.changes, planner.errors, unfinished, planner.patch_root)
+
+    def plan_ignores(self) -> Plan:
+        from avgfix.codemods.ignores import with_ignores
+
+        project, sites, before = self.scan()
+        changes = [] if before.errors else list(with_ignores(project, sites))
+        fixable = Counter((site.path, site.finding.line, site.finding.code) for site in sites if site.fixes)
+
+        def differences(left: list[Site]) -> list[FileError]:
+            now = Counter((site.path, site.finding.line, site.finding.code) for site in left)
+            cause = "a suppression here would not cover exactly its own finding. Split the statement"
+            return [FileError(path, cause, line) for path, line, _ in (now - fixable) + (fixable - now)]
+
+        return self._checked(before, sites, changes, list(project.errors.values()), differences, str)
+
+    def _checked(
+        self,
+        before: Report,
+        sites: list[Site],
+        changes: list[Change],
+        errors: list[FileError],
+        judge: Callable[[list[Site]], list[FileError]],
+        patch_root: Callable[[], str],
+    ) -> Plan:
+        """Scan the tree as the changes would leave it. `judge` says what is wrong with the sites that are left."""
+        left, roots = sites, tuple(self.files.roots)
         if changes and not errors:
-            rescanned, left, _ = self.scan({change.path: change.after for change in changes})
-            errors = [failed_check(site.path, "a second pass still finds work") for site in left if site.fix]
-            errors += rescanned.errors.values()
+            project, left, _ = self.scan({change.path: change.after for change in changes})
+            errors = [*judge(left), *project.errors.values()]
         if errors:
             return Plan(before, self._report(sites, errors), (), (), roots, str)
         files = tuple(self.display(change.path) for change in changes)
-        return Plan(before, self._report(left, ()), files, changes, roots, planner.patch_root)
+        return Plan(before, self._report(left, ()), files, tuple(changes), roots, patch_root)

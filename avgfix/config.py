@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from avgfix.analysis.rules import RULES
+from avgfix.analysis.rules.registry import RULES
 from avgfix.errors import AvgfixError, FileError, os_cause
 from avgfix.tree.discovery import absolute
 from avgfix.tree.layout import SITE_FOLDERS, upwards

@@ -3,7 +3,7 @@
 import libcst as cst
 from libcst.codemod import CodemodContext, CodemodTest
 
-from avgfix.analysis.rules import RULES
+from avgfix.analysis.rules.registry import RULES
 from avgfix.codemods.commands import AllReduceAvg, ForceSumReduction
 from tests.support.trees import sides, write
 

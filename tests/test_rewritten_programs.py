@@ -1,12 +1,11 @@
 """Rewritten programs, run on the backend that refuses AVG."""
 
-import json
 import re
 
 import pytest
 
 from tests.support import ROOT
-from tests.support.processes import environment, run, torchrun
+from tests.support.ranks import results_on_two_ranks
 from tests.support.trees import avgfix, write
 from tests.support.wheels import unpack
 
@@ -14,33 +13,6 @@ pytestmark = pytest.mark.slow
 
 PROGRAM = (ROOT / "tests/cases/runnable.py").read_text()
 FLAGS = {"unpatched": None, "copied": [], "installed": ["--helper=avgfix.plugin"], "vendor": ["--helper=acme.comm"]}
-DRIVER = """
-import importlib, json, os, sys
-import torch.distributed as dist
-from avgfix.verify import simulated
-
-dist.init_process_group(simulated.register("refuse"))
-results = {}
-for module in sys.argv[1:]:
-    for name, shape in vars(importlib.import_module(module)).items():
-        if name.startswith("shape_"):
-            try:
-                results[f"{module}.{name}"] = sorted(set(shape().flatten().tolist()))
-            except RuntimeError as error:
-                results[f"{module}.{name}"] = "refused" if "refuses" in str(error) else str(error)
-with open(f"{dist.get_rank()}.json", "w") as file:
-    json.dump(results, file)
-dist.barrier()
-os._exit(0)
-"""
-
-
-def results_of(folder, *modules):
-    write(folder, {"driver.py": DRIVER})
-    run([*torchrun(2), "driver.py", *modules], env=environment(paths=[folder]))
-    first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in range(2))
-    assert first == second
-    return first
 
 
 def test_every_shape_with_every_source_of_helpers(tmp_path):
@@ -49,7 +21,7 @@ def test_every_shape_with_every_source_of_helpers(tmp_path):
         write(tmp_path, {f"{package}/__init__.py": "", f"{package}/m.py": PROGRAM})
         if flags is not None:
             avgfix("apply", package, *flags)
-    assert results_of(tmp_path, *(f"{package}.m" for package in FLAGS)) == {
+    assert results_on_two_ranks(tmp_path, *(f"{package}.m" for package in FLAGS)) == {
         f"{package}.m.{shape}": "refused" if package == "unpatched" else [1.5]
         for package in FLAGS
         for shape in re.findall(r"def (shape_\w+)", PROGRAM)
@@ -70,4 +42,4 @@ def test_verls_reduce_timing(tmp_path):
         shape_maximum = lambda: timing(dist.ReduceOp.MAX)
     """
     avgfix("apply", write(unpack("verl==0.9.1", tmp_path), {"timing.py": program}) / "verl")
-    assert results_of(tmp_path, "timing") == {"timing.shape_mean": [1.5], "timing.shape_maximum": [2.0]}
+    assert results_on_two_ranks(tmp_path, "timing") == {"timing.shape_mean": [1.5], "timing.shape_maximum": [2.0]}

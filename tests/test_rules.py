@@ -3,7 +3,7 @@
 import pytest
 
 from avgfix.analysis.project.stamp import plugin_source
-from avgfix.analysis.rules import RULES
+from avgfix.analysis.rules.registry import RULES
 from tests.support import ROOT
 from tests.support.trees import avgfix, found, sides, write
 

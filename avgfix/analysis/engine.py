@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
+from mmap import ACCESS_READ, mmap
 
 from avgfix.analysis.findings import Finding, Site
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.triggers import OP_NAME_READERS, Trigger, triggers_in
-from avgfix.analysis.rules import RULES
+from avgfix.analysis.project.triggers import Trigger, matcher
+from avgfix.analysis.rules.registry import RULES
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.syntax.source import span_of
-from avgfix.analysis.syntax.suppressions import Suppressions
+from avgfix.analysis.syntax.suppressions import Suppressions, statement_lines
+from avgfix.analysis.torch_api import triggers
 from avgfix.errors import FileError
+from avgfix.tree.discovery import Files
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and its total
 
@@ -23,28 +27,30 @@ def analyse(
     project: Project, codes: frozenset[str], display: Callable[[str], str], progress: Progress | None = None
 ) -> list[Site]:
     """Return the sites in the project's targets. Files that could not be read end up in `project.errors`."""
-    regions = _survey(project, progress)
-    by_name = any(OP_NAME_READERS.intersection(found) for files in regions for found in files.values())
+    rules = [rule for rule in RULES.values() if rule.code in codes]
+    regions = _survey(project, rules, progress)
+    anywhere = {trigger for files in regions for found in files.values() for trigger in found}
     checked = {project.layout.unit(path) for path in project.files.targets}
-    suppressions = Suppressions()
+    selected, suppressions = {code: code in codes for code in RULES}, Suppressions()
     sites: dict[object, Site] = {}
     for last in (False, True):
-        rules = [rule for rule in RULES.values() if rule.runs_last == last and rule.code in codes]
         for done, triggered in enumerate(regions):
             if progress:
                 project.on_parse = partial(progress, "analysing package", done + 1, len(regions))
-            scan = Scan(project, triggered, by_name, checked, codes, suppressions, display)
-            for site in _sites(scan, rules):
-                finding = site.finding  # the trails of two regions can end at the same call
-                sites.setdefault((site.path, finding.code, finding.line, finding.column, finding.end_column), site)
+            scan = Scan(project, triggered, anywhere, checked, selected, suppressions, display)
+            for site in _sites(scan, [rule for rule in rules if rule.runs_last == last]):
+                finding = site.finding  # the flows of two regions can end at the same call
+                sites.setdefault((site.path, finding.line, finding.column, finding.code, finding.end_column), site)
             if len(regions) > 1:
-                project.forget()
+                project.forget_contents()
     return sorted(
         sites.values(), key=lambda site: (site.path, site.finding.line, site.finding.column, site.finding.code)
     )
 
 
-def _survey(project: Project, progress: Progress | None) -> list[dict[str, list[Trigger]]]:
+def _survey(project: Project, rules: list[Rule], progress: Progress | None) -> list[dict[str, list[Trigger]]]:
+    """List, for each region that has any, the files that hold a trigger."""
+    triggers_in = matcher(trigger for rule in rules for trigger in rule.triggers)
     total, done, regions = sum(map(len, project.regions.values())), 0, []
     for paths in project.regions.values():
         triggered = {}
@@ -62,16 +68,15 @@ def _sites(scan: Scan, rules: list[Rule]) -> Iterator[Site]:
     try:
         hits = [(rule, hit) for rule in rules for hit in rule.find(scan)]
     except RecursionError:
-        hits = []
+        hits, cause = [], "an expression here, or in another file of its package, is nested too deeply"
         for path in scan.triggered:
-            scan.project.fail(
-                FileError(path, "an expression here, or in another file of its package, is nested too deeply")
-            )
+            scan.project.fail(FileError(path, cause))
     for rule, hit in hits:
         try:
+            lines = statement_lines(hit.module, hit.where)
             is_target = hit.module.path in scan.project.files.targets
-            if is_target and not scan.suppressions.cover(hit.module, hit.where, rule.code):
-                yield Site(hit.module.path, _finding(scan, rule, hit), hit.fix)
+            if is_target and not scan.suppressions.cover(hit.module, lines, rule.code):
+                yield Site(hit.module.path, _finding(scan, rule, hit), hit.fixes, lines)
         except FileError as error:
             scan.project.fail(error)
 
@@ -87,8 +92,20 @@ def _finding(scan: Scan, rule: Rule, hit: Hit) -> Finding:
         end_line=span.end_line,
         end_column=source.characters(span.end_line, span.end_column) + 1,
         level=hit.level or rule.level,
-        fixable=hit.fix is not None,
+        fixable=bool(hit.fixes),
         message=hit.message,
         advice=hit.advice,
         source_line=source.lines[span.line - 1].rstrip("\r\n"),
     )
+
+
+def unchecked(files: Files) -> Iterator[str]:
+    """Yield the notebooks and the sourceless bytecode that may hold a site."""
+    for path in sorted(files.unparsable):
+        with (
+            suppress(OSError, ValueError),
+            open(path, "rb") as file,
+            mmap(file.fileno(), 0, access=ACCESS_READ) as data,
+        ):
+            if any(all(data.find(word) >= 0 for word in words) for words in triggers.IN_ANY_FORMAT):
+                yield path

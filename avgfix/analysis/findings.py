@@ -61,8 +61,9 @@ class Action(Enum):
 @dataclass(frozen=True)
 class Fix:
     action: Action
-    span: Span
-    name: str  # the helper, or for COPY the path of the copy
+    path: str  # the file to edit, or the copy to write
+    span: Span = Span(0, 0, 0, 0)  # noqa: RUF009
+    helper: str = ""
     op: Span | None = None
 
 
@@ -70,4 +71,5 @@ class Fix:
 class Site:
     path: str  # absolute
     finding: Finding
-    fix: Fix | None
+    fixes: tuple[Fix, ...]
+    lines: range  # those on which a suppression would cover it

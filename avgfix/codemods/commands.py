@@ -12,8 +12,8 @@ from libcst.codemod import CodemodCommand, SkipFile
 
 from avgfix.analysis.engine import analyse
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.rules import RULES
-from avgfix.analysis.torch_api.names import PLUGIN
+from avgfix.analysis.project.stamp import PLUGIN
+from avgfix.analysis.rules.registry import RULES
 from avgfix.codemods.planner import Planner
 from avgfix.tree.discovery import Files, absolute, discover
 from avgfix.tree.layout import Layout

@@ -10,16 +10,26 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import current_revision, fingerprint, plugin_source, read_stamp
+from avgfix.analysis.project.stamp import (
+    COPY,
+    PLUGIN,
+    current_revision,
+    fingerprint,
+    helper_names,
+    plugin_source,
+    read_stamp,
+)
+from avgfix.analysis.rules.scan import references_for
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.torch_api.names import COPY, HELPERS, PLUGIN
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
 
 _LICENCE = re.compile(rb"(?im)^#.*\b(?:copyright|licen[cs]e)")
-_HELPER_IMPORT = re.compile(rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(sorted(HELPERS))})\b".encode())
+_HELPER_IMPORT = re.compile(
+    rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(sorted(helper_names()))})\b".encode()
+)
 
 
 def fresh_copy(project: Project, path: str, needed: Iterable[str], header: str | None) -> bytes | None:
@@ -36,7 +46,7 @@ def fresh_copy(project: Project, path: str, needed: Iterable[str], header: str |
     if stamp.revision < current_revision() and fingerprint(module.tree) == stamp.fingerprint:
         code = plugin_source()
     else:
-        _require(Resolver(project), module, needed, "Delete this edited copy and run avgfix again")
+        _require(references_for(project).resolver, module, needed, "Delete this edited copy and run avgfix again")
     fresh = (old_header if _comment(header) in old_header.replace(b"\r\n", b"\n") else _comment(header)) + code
     return fresh if fresh != data else None
 
@@ -52,7 +62,8 @@ def starts_with_a_licence(data: bytes) -> bool:
 
 def other_helpers(project: Project) -> Iterator[str]:
     """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
-    for path in sorted(project.files.targets.intersection(project.helper_users)):
+    users = {path for text in ("_avg", "safe_", "force_sum") for path in project.holding_anywhere(text)}
+    for path in sorted(users & project.files.targets):
         origins = set(map(bytes.decode, _HELPER_IMPORT.findall(project.read(path))))
         copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
         is_script = copies or not project.layout.packages_around(os.path.dirname(path))
@@ -81,7 +92,12 @@ def check_vendor(project: Project, importer: str, needed: Iterable[str], search_
                 f"the helper {project.helper} does not exist: {packages[0]} has no {name}. {hint}".strip()
             )
     if path := next(filter(None, map(project.file_at, places)), None):
-        _require(Resolver(project), project.load(path), needed, "Define it there, or import it from avgfix.plugin")
+        _require(
+            references_for(project).resolver,
+            project.load(path),
+            needed,
+            "Define it there, or import it from avgfix.plugin",
+        )
 
 
 def _require(resolver: Resolver, module: Module, needed: Iterable[str], advice: str) -> None:

@@ -10,9 +10,9 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.stamp import COPY, PLUGIN
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, last_name, root_of
-from avgfix.analysis.torch_api.names import COPY, PLUGIN
 from avgfix.codemods.package_names import PackageNames, Top
 from avgfix.codemods.preceding import Preceding
 from avgfix.tree.layout import is_within, upwards
@@ -112,7 +112,7 @@ class Homes:
 
     def _is_loaded_by_path(self, module: Module) -> bool:
         name = os.path.basename(module.path)
-        paths = [path for quote in "\"'" for path in self.project.mentioning_anywhere(name + quote)]
+        paths = [path for quote in "\"'" for path in self.project.holding_anywhere(name + quote)]
         readers = self.project.modules(paths, may_hold_site=False)
         return any(os.path.basename(text) == name for reader in readers for text in reader.strings)
 

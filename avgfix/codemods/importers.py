@@ -7,14 +7,10 @@ import os
 import re
 from collections.abc import Collection, Iterator
 
+from avgfix.analysis.project.project import stem_of
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
-
-
-def stem_of(path: str) -> str:
-    """Return the last part of the name by which a file is imported."""
-    return os.path.basename(path.removesuffix(".py").removesuffix(f"{os.sep}__init__"))
 
 
 def importers_of(resolver: Resolver, module: Module, names: Collection[str]) -> Iterator[Module]:
@@ -25,7 +21,7 @@ def importers_of(resolver: Resolver, module: Module, names: Collection[str]) -> 
     )
     statement = re.compile(os.fsencode(rf"from\s+{source}\s+import\s*" + (r"\*" if set(names) == {"*"} else "")))
     needle = "import" if module.path.endswith("__init__.py") else stem
-    paths = [path for path in project.mentioning_anywhere(needle) if statement.search(project.read(path))]
+    paths = [path for path in project.holding_anywhere(needle) if statement.search(project.read(path))]
     for reader in project.modules(paths, may_hold_site=False):
         for alias in reader.aliases:
             if alias.name in names and isinstance(reader.parent[alias], ast.ImportFrom):

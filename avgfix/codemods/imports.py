@@ -11,12 +11,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from avgfix.analysis.findings import Action
+from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Comprehension, bound_name, root_of
 from avgfix.analysis.syntax.source import Edit
-from avgfix.analysis.torch_api.names import PLUGIN
 from avgfix.codemods import edits
 from avgfix.codemods.import_order import Import, ImportWriter, Section, imports_torch, module_name
 from avgfix.codemods.importers import importers_of

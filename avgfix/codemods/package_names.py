@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.torch_api.names import COPY
-from avgfix.tree.layout import SITE_FOLDERS, is_project_root, upwards
+from avgfix.analysis.project.stamp import COPY
+from avgfix.tree.layout import SITE_FOLDERS, is_foreign, is_project_root, upwards
 
 _IMPORT = re.compile(rb"[\r\n][ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[\w., \t*]+)")
 _COMMENT_OR_ALIAS = re.compile(rb"#[^\r\n]*|\bas\s+\w+")
@@ -69,7 +68,7 @@ class PackageNames:
     def is_imported_bare(self, path: str) -> bool:
         """Tell whether a file may be imported with its own folder on sys.path, and so outside any package."""
         stem = os.path.basename(path).removesuffix(".py")
-        return stem in self._absolute and not _is_foreign(stem)
+        return stem in self._absolute and not is_foreign(stem)
 
     def tops(self, folder: str) -> list[Top]:
         """List the folders around this one that are imported as top-level packages, innermost first."""
@@ -110,7 +109,7 @@ class PackageNames:
         if (name, folder) not in self._matches:
             found: set[str] = set()
             missing: set[str] = set()
-            for (inner, member), importer in () if _is_foreign(name) else self._absolute.get(name, {}).items():
+            for (inner, member), importer in () if is_foreign(name) else self._absolute.get(name, {}).items():
                 location = os.path.join(folder, *filter(None, inner.split(".")))
                 file = self.project.file_at(location)
                 if member and self.project.exists(os.path.join(location, member)):
@@ -122,7 +121,3 @@ class PackageNames:
             # A large package imports a few modules that are generated, compiled or gone.
             self._matches[name, folder] = found if len(missing - found) * 10 <= len(found) else set()
         return self._matches[name, folder]
-
-
-def _is_foreign(name: str) -> bool:
-    return name == "torch" or name in sys.stdlib_module_names

@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from avgfix.analysis.findings import Action, Fix, Site
-from avgfix.analysis.project.project import Project
-from avgfix.analysis.torch_api.names import COPY, PLUGIN
+from avgfix.analysis.project.project import Project, stem_of
+from avgfix.analysis.project.stamp import COPY, PLUGIN
 from avgfix.codemods.helpers import check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.codemods.homes import Homes
-from avgfix.codemods.importers import stem_of
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.layout import git_root
@@ -34,11 +33,11 @@ class Planner:
 
     def plan(self, sites: Iterable[Site]) -> None:
         fixes: defaultdict[str, list[Fix]] = defaultdict(list)
-        for site in sites:
-            if site.fix and site.fix.action is Action.COPY:
-                self._copies.setdefault(site.fix.name, set())
-            elif site.fix:
-                fixes[site.path].append(site.fix)
+        for fix in (fix for site in sites for fix in site.fixes):
+            if fix.action is Action.COPY:
+                self._copies.setdefault(fix.path, set())
+            else:
+                fixes[fix.path].append(fix)
         for path, file_fixes in fixes.items():
             try:
                 self._rewrite(path, file_fixes)
@@ -46,7 +45,6 @@ class Planner:
                 self.errors.append(error)
             except RecursionError:
                 self.errors.append(FileError(path, "a call here is nested too deeply to rewrite"))
-            self.project.forget_trees()
         for path in self.project.files.targets if self.header else ():
             if os.path.basename(path) == f"{COPY}.py" and self.project.is_helper(path):
                 self._copies.setdefault(path, set())
@@ -91,7 +89,7 @@ class Planner:
     def _mocks(self, path: str, names: Iterable[str]) -> Iterable[str]:
         for name in sorted(names):
             texts = (f"{stem_of(path)}.{name}{end}" for end in "\"'.")
-            for reader in sorted({file for text in texts for file in self.project.mentioning_anywhere("patch", text)}):
+            for reader in sorted({file for text in texts for file in self.project.holding_anywhere("patch", text)}):
                 yield f"no longer averages through its `{name}`, so a mock in {self.display(reader)} may miss it"
 
     def _copy(self, path: str, needed: set[str]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from avgfix.analysis.findings import Fix
-from avgfix.analysis.semantic.references import References
+from avgfix.analysis.rules.scan import references_for
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name, root_of
 from avgfix.analysis.syntax.source import Source
@@ -31,7 +31,7 @@ class Rewrite(NamedTuple):
 
 
 def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
-    references, source = References(homes.project), module.source
+    references, source = references_for(homes.project), module.source
     line_length = formatter_line_length(os.path.dirname(module.path)) or _apparent_line_length(source)
     steps = list(steps_for(references, module, fixes))
     origin = homes.origin(module, [step.node for step in steps])

@@ -11,15 +11,17 @@ import libcst as cst
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.triggers import word
 from avgfix.analysis.rules.force_sum import names_for_module
 from avgfix.analysis.semantic.references import References
+from avgfix.analysis.semantic.thorough import Thorough
 from avgfix.analysis.semantic.values import Defined, Instance, Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import span_of
 from avgfix.codemods.excerpt import Excerpt, UnfitError
 from avgfix.codemods.transformers import DropOp, comments_in
 
-_EDITABLE = (ast.Name, ast.Attribute, ast.Call, ast.Subscript)
+_EDITABLE = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.IfExp, ast.BoolOp)
 
 
 class Step(NamedTuple):
@@ -49,16 +51,16 @@ def steps_for(references: References, module: Module, fixes: Iterable[Fix]) -> I
             if _would_lose_a_comment(module, node, nodes[fix.op]):
                 yield Step(Action.SWAP, node.func, "safe_all_reduce")
             else:
-                yield Step(Action.DROP_OP, node, fix.name, nodes[fix.op])
+                yield Step(Action.DROP_OP, node, fix.helper, nodes[fix.op])
         elif fix.action is Action.FOLLOW and isinstance(node, ast.Call):
             names = (name for name in reversed(names_for_module(module, node)) if not isinstance(name, ast.Tuple))
             plain = (
                 name for name in names if name.lineno == name.end_lineno and not _runs_code(references, module, name)
             )
             operand = next(plain, None)
-            yield Step(Action.FOLLOW if operand else Action.WRAP, node, fix.name, operand)
+            yield Step(Action.FOLLOW if operand else Action.WRAP, node, fix.helper, operand)
         else:
-            yield Step(fix.action, node, fix.name)
+            yield Step(fix.action, node, fix.helper)
 
 
 def _would_lose_a_comment(module: Module, call: ast.Call, op: ast.expr) -> bool:
@@ -85,7 +87,7 @@ def _runs_code(references: References, module: Module, expression: ast.expr) -> 
             continue
         if any(hook in module.bindings for hook in hooks):
             return True
-        for receiver in references.thorough.values(module, node.value):
+        for receiver in Thorough(references).values(module, node.value):
             if isinstance(receiver, Instance | Defined):
                 for home, owner in references.resolver.lineage(receiver.place):
                     if any(home.bindings_in(owner, hook) for hook in hooks) or _is_descriptor(Place(home, owner), node):
@@ -95,7 +97,7 @@ def _runs_code(references: References, module: Module, expression: ast.expr) -> 
 
 def _has_property(project: Project, near: Module, name: str) -> bool:
     definition = re.compile(rf"def\s+{name}\b|\b{name}\s*=\s*[\w.]*property\(".encode())
-    return any(definition.search(project.read(path)) for path in project.mentioning(name, near))
+    return any(definition.search(project.read(path)) for path in project.holding(near.path, word(name)))
 
 
 def _is_descriptor(owner: Place, read: ast.expr) -> bool:

@@ -105,7 +105,7 @@ class Wrap(SiteTransformer):
         argument = cst.Arg(updated_node.with_changes(lpar=(), rpar=()))
         return cst.Call(cst.Name(self.helper), [argument], lpar=updated_node.lpar, rpar=updated_node.rpar)
 
-    leave_Attribute = leave_Call = leave_Subscript = leave_Name
+    leave_Attribute = leave_Call = leave_Subscript = leave_IfExp = leave_BooleanOperation = leave_Name
 
 
 def comments_in(node: cst.CSTNode) -> list[cst.Comment]:

@@ -7,15 +7,16 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
+from avgfix.analysis.project.project import stem_of
+from avgfix.analysis.project.stamp import COPY
 from avgfix.analysis.semantic.resolver import Resolver
-from avgfix.analysis.semantic.values import Vague
+from avgfix.analysis.semantic.values import Unknown
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import bound_name
 from avgfix.analysis.syntax.source import Edit, Source, span_of
-from avgfix.analysis.torch_api.names import COPY
 from avgfix.codemods import edits
 from avgfix.codemods.import_order import imports_torch
-from avgfix.codemods.importers import importers_of, stem_of
+from avgfix.codemods.importers import importers_of
 
 _KEEP = re.compile(r"#\s*noqa(?!:)|\bF401\b|unused-import", re.IGNORECASE)
 
@@ -30,7 +31,7 @@ def orphaned_names(
     """
     gone = {node for expression in removed for node in ast.walk(expression) if isinstance(node, ast.Name)}
     orphans = set()
-    for name, scope in {(node.id, module.variable_scope(node)) for node in gone}:
+    for name, scope in {(node.id, scope) for node in gone for scope in module.scopes_read(node)}:
         statements = [module.parent[binding] for binding in module.bindings_in(scope, name)]
         is_torchs = all(statement in replaced and _imports_only_torch(statement) for statement in statements)
         is_read = not gone.issuperset(module.loads_in(scope, name)) or isinstance(scope, ast.ClassDef)
@@ -53,7 +54,7 @@ def _still_needed(
         names = [(bound_name(alias), module.owner(alias) is module.tree) for alias in sorted(aliases, key=span_of)]
         if orphans.issuperset(names):
             later = [node for node in module.following(module.statement(min(aliases, key=span_of))) if node in replaced]
-            is_caught = any(map(resolver.project.mentioning_anywhere, ("except", "suppress(")))
+            is_caught = any(map(resolver.project.holding_anywhere, ("except", "suppress(")))
             if is_caught or not all(imports_torch(node) or COPY in ast.unparse(node) for node in later):
                 kept.add(names[0])
     return kept
@@ -83,10 +84,12 @@ def _is_named(resolver: Resolver, module: Module, name: str) -> bool:
     if module.path.endswith("__init__.py") or any(importers_of(resolver, module, (name, "*"))):
         return True
     project, stem = resolver.project, stem_of(module.path)
-    for reader in project.modules(project.mentioning_anywhere(stem, name), may_hold_site=False):
+    for reader in project.modules(project.holding_anywhere(stem, name), may_hold_site=False):
         owners = (value for node in reader.attributes.get(name, ()) for value in resolver.values(reader, node.value))
         if any(text == name or f"{stem}.{name}" in text for text in reader.strings) or any(
-            resolver.module_of(owner) is module or isinstance(owner, Vague) or getattr(owner, "name", "").endswith(stem)
+            resolver.module_of(owner) is module
+            or isinstance(owner, Unknown)
+            or getattr(owner, "name", "").endswith(stem)
             for owner in owners
         ):
             return True

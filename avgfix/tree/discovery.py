@@ -22,6 +22,7 @@ class Files:
     excluded: set[str] = field(default_factory=set)
     errors: list[FileError] = field(default_factory=list)
     unfollowed_links: list[str] = field(default_factory=list)
+    unparsable: list[str] = field(default_factory=list)  # notebooks, and bytecode that has no source
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -44,6 +45,8 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout, *, ma
             raise FileError(root, "no such file or folder")
         elif _is_python_file(root):
             files.targets.add(root)
+        elif os.path.isfile(root) and _has_no_source(root):
+            files.unparsable.append(root)
     # A link to another target is that file again. Rewriting both would cut the link.
     files.targets -= {
         path for path in files.targets if os.path.islink(path) and os.path.realpath(path) in files.targets
@@ -52,6 +55,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout, *, ma
     files.excluded = {path for path in seen if _is_excluded(path, exclude, files.roots)} if exclude else set()
     files.errors = [error for error in files.errors if not _is_excluded(error.path, exclude, files.roots)]
     files.unfollowed_links = [link for link in files.unfollowed_links if not _is_excluded(link, exclude, files.roots)]
+    files.unparsable = [path for path in files.unparsable if not _is_excluded(path, exclude, files.roots)]
     if not (files.targets - files.excluded or files.errors or may_be_empty):
         raise AvgfixError(f"no Python file found in {', '.join(paths)}{' that is not excluded' * bool(files.targets)}")
     files.targets -= files.excluded
@@ -68,6 +72,10 @@ def _is_python_file(path: str) -> bool:
     except OSError as error:
         raise FileError(path, f"cannot read: {os_cause(error)}") from None
     return first_line.startswith(b"#!") and b"python" in first_line
+
+
+def _has_no_source(path: str) -> bool:
+    return path.endswith(".ipynb") or (path.endswith(".pyc") and not os.path.exists(path.removesuffix("c")))
 
 
 def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
@@ -89,6 +97,8 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
             elif not entry.is_symlink():
                 if entry.name.endswith(".py") and entry.is_file():
                     yield entry.path
+                elif entry.name.endswith((".ipynb", ".pyc")) and entry.is_file() and _has_no_source(entry.path):
+                    files.unparsable.append(entry.path)
             elif os.path.isdir(entry.path):
                 destination = os.path.realpath(entry.path)
                 if entry.name not in SKIPPED_FOLDERS and not any(

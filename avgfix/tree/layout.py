@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator
 
 SHARED_FOLDERS = ("recipe", "examples", "tests", "scripts")
@@ -22,6 +23,11 @@ def upwards(folder: str) -> Iterator[str]:
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def is_foreign(top: str) -> bool:
+    """Tell whether a top-level name is torch's or the standard library's, whatever the tree's folders are called."""
+    return top == "torch" or top in sys.stdlib_module_names
 
 
 def is_project_root(folder: str) -> bool:

@@ -10,7 +10,36 @@ from datetime import timedelta
 from pathlib import Path
 
 from tests.support import ROOT
-from tests.support.processes import run, torchrun
+from tests.support.processes import environment, run, torchrun
+
+DRIVER = """
+import importlib, json, os, sys
+import torch.distributed as dist
+from avgfix.verify import simulated
+
+dist.init_process_group(simulated.register("refuse"))
+results = {}
+for module in sys.argv[1:]:
+    for name, shape in vars(importlib.import_module(module)).items():
+        if name.startswith("shape_"):
+            try:
+                results[f"{module}.{name}"] = sorted(set(shape().flatten().tolist()))
+            except RuntimeError as error:
+                results[f"{module}.{name}"] = "refused" if "refuses" in str(error) else str(error)
+with open(f"{dist.get_rank()}.json", "w") as file:
+    json.dump(results, file)
+dist.barrier()
+os._exit(0)
+"""
+
+
+def results_on_two_ranks(folder, *modules):
+    """Call each `shape_*` function of some modules on the backend that refuses AVG."""
+    (folder / "driver.py").write_text(DRIVER)
+    run([*torchrun(2), "driver.py", *modules], env=environment(paths=[folder]))
+    first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in range(2))
+    assert first == second
+    return first
 
 
 def checks_in(name):

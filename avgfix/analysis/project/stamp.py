@@ -1,14 +1,18 @@
-"""The stamp that marks a copy of the plugin: its revision, and a fingerprint of its code."""
+"""The plugin's names, and the stamp that marks a copy of it: its revision, and a fingerprint of its code."""
 
 from __future__ import annotations
 
 import ast
 import os
 import re
+from functools import cache
 from typing import NamedTuple
 
 import avgfix
 from avgfix.analysis.syntax.nodes import text_of
+
+PLUGIN = "avgfix.plugin"
+COPY = "_avgfix"
 
 # Stored in users' trees: later releases must go on reading this form, and computing this fingerprint.
 _STAMP = re.compile(rb"(?:^|(?<=[\r\n])|(?<=^\xef\xbb\xbf))# avgfix plugin: revision (\d+), code ([0-9a-f]{16})")
@@ -28,6 +32,13 @@ def read_stamp(data: bytes) -> Stamp | None:
 def plugin_source() -> bytes:
     with open(os.path.join(os.path.dirname(avgfix.__file__), "plugin.py"), "rb") as file:
         return file.read().replace(b"\r\n", b"\n")
+
+
+@cache
+def helper_names() -> frozenset[str]:
+    """Return the plugin's `__all__`, without importing torch."""
+    listed = plugin_source().partition(b"__all__ = [")[2].partition(b"]")[0]
+    return frozenset(re.findall(r"\w+", listed.decode()))
 
 
 def current_revision() -> int:

@@ -1,53 +1,45 @@
-"""A byte search that picks the few files worth parsing."""
+"""Byte searches that pick the few files worth parsing."""
 
 from __future__ import annotations
 
 import re
-from enum import Enum
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-# Prose goes on with any word; code can only go on with a keyword.
-_NOT_PROSE = rb"(?! (?!(?:and|or|not|is|in|if|else|for|async|as)\b)[A-Za-z])"
-_NOT_ONE_OTHER_NAME = rb"(?! import (?!\w*reduce)\w+[\r\n])"
+# In prose any word can come next. In code only a keyword can.
+NOT_PROSE = rb"(?! (?!(?:and|or|not|is|in|if|else|for|async|as|from|import)\b)[A-Za-z])"
 
 
-def _word(word: bytes, after: bytes = b"") -> tuple[bytes, re.Pattern[bytes]]:
+class Trigger(NamedTuple):
+    """What a file must hold to matter: a needle, which is quick to find, and then a pattern."""
+
+    needle: bytes
+    pattern: bytes
+
+    def is_in(self, data: bytes) -> bool:
+        return self.needle in data and re.search(self.pattern, data) is not None
+
+
+def word(text: str, followed_by: bytes = b"", needle: bytes | None = None) -> Trigger:
+    """Match a whole word. Triggers that name the same needle share one search for it."""
+    literal = text.encode()
+    if not text.isascii():  # it has other bytes in each encoding, so any file outside ASCII may hold it
+        return Trigger(b"", rb"[\x80-\xff]")
     # The literal comes first, because that lets `re` skip ahead quickly.
-    return word, re.compile(rb"%b(?<!\w%b)\b%b" % (word, word, after))
+    return Trigger(needle or literal, rb"%b(?<!\w%b)\b%b" % (literal, literal, followed_by))
 
 
-class Trigger(Enum):
-    """Each is a needle, and a pattern that is tried only on files that hold the needle."""
-
-    AVG = _word(b"AVG")
-    AVG_TEXT = (b"vg", re.compile(rb"""vg(?<=["'][aA]vg)["']"""))
-    OP_ENUM = _word(b"ReduceOp", rb"(?!\.(?:SUM|MAX|MIN|PRODUCT|BAND|BOR|BXOR|PREMUL_SUM)\b)")
-    OLD_OP_ENUM = (b"reduce_op", re.compile(rb"getattr\(\s*[\w.]*\breduce_op\s*,"))
-    SHARD = _word(b"fully_shard", _NOT_PROSE + rb"(?!(?<=/fully_shard)[,./])")
-    REPLICATE = (b"replicate_with_fsdp", re.compile(rb"replicate_with_fsdp"))
-    PARTIAL = (b"Partial", re.compile(rb"Partial\b" + _NOT_PROSE))
-    FUNCTIONAL = (
-        b"_functional",
-        re.compile(rb"_functional(?:_collectives%b|(?<=c10d_functional))" % _NOT_ONE_OTHER_NAME),
-    )
-    SYMMETRIC = (b"symm", re.compile(rb"symm(?:etric)?_mem"))
-    HELPER_CALL = (b"vg", re.compile(rb"all_reduce_avg\b"))
-    PLUGIN_COPY = (b"vg", re.compile(rb"_avgfix\b|# avgfix plugin:"))
-    SUPPRESSION = (b"vg", re.compile(rb"avgfix[ \t]*:[ \t]*ignore"))
+def attribute(name: str) -> Trigger:
+    """Match `.name`, or the name in quotes."""
+    plain = word(name)
+    return plain._replace(pattern=rb"""[."']\s*%b""" % plain.pattern) if name.isascii() else plain
 
 
-OP_NAME_READERS = {Trigger.PARTIAL, Trigger.FUNCTIONAL, Trigger.SYMMETRIC}
-
-_BY_NEEDLE = {
-    needle: [(trigger, trigger.value[1]) for trigger in Trigger if trigger.value[0] == needle]
-    for needle, _ in (trigger.value for trigger in Trigger)
-}
-
-
-def triggers_in(data: bytes) -> list[Trigger]:
-    return [
-        trigger
-        for needle, patterns in _BY_NEEDLE.items()
-        if needle in data
-        for trigger, pattern in patterns
-        if pattern.search(data)
+def matcher(triggers: Iterable[Trigger]) -> Callable[[bytes], list[Trigger]]:
+    """Return a function that lists the triggers in a file."""
+    by_needle: dict[bytes, list[tuple[Trigger, re.Pattern[bytes]]]] = {}
+    for trigger in set(triggers):
+        by_needle.setdefault(trigger.needle, []).append((trigger, re.compile(trigger.pattern)))
+    return lambda data: [
+        trigger for needle, group in by_needle.items() if needle in data for trigger, form in group if form.search(data)
     ]

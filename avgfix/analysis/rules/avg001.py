@@ -1,18 +1,19 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.findings import Action
+from avgfix.analysis.rules import sources
+from avgfix.analysis.rules.collectives import sinks
+from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.syntax.source import span_of
-from avgfix.analysis.torch_api.names import ALL_REDUCE_AVG
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, call, _, collective, written in scan.trail.arrivals.values():
-        if written and collective.name == "all_reduce":
+    for sink in scan.shared(sinks):
+        if sink.is_written and sink.collective == "all_reduce" and not sink.obstacle:
+            module, call = sink.module, sink.argument.call
             message = "`all_reduce` is called with AVG, which some backends refuse or get wrong"
-            fix = Fix(Action.DROP_OP, span_of(call), ALL_REDUCE_AVG, span_of(written))
-            yield Hit(module, call, message, f"call `{ALL_REDUCE_AVG}` instead", fix)
+            edit = fix(Action.DROP_OP, module, call, "all_reduce_avg", sink.argument.node)
+            yield Hit(module, call, message, "call `all_reduce_avg` instead", (edit,))
 
 
 RULE = Rule(
@@ -31,4 +32,5 @@ RULE = Rule(
 +    all_reduce_avg(loss, group=dist.group.WORLD)
 """,
     find=find,
+    triggers=sources.TRIGGERS,
 )

@@ -1,17 +1,19 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.findings import Action
+from avgfix.analysis.rules import sources
+from avgfix.analysis.rules.collectives import sinks
+from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.syntax.source import span_of
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, call, callee, collective, written in scan.trail.arrivals.values():
-        if not written:
-            message = f"the op of `{collective.name}` can be AVG, which some backends refuse or get wrong"
-            advice = f"call `{collective.helper}`, which passes every other op through"
-            yield Hit(module, call, message, advice, Fix(Action.SWAP, span_of(callee), collective.helper))
+    for sink in scan.shared(sinks):
+        if not sink.is_written and not sink.obstacle:
+            message = f"the op of `{sink.collective}` can be AVG, which some backends refuse or get wrong"
+            advice = f"call `{sink.helper}`, which passes every other op through"
+            edit = fix(Action.SWAP, sink.module, sink.argument.callee, sink.helper)
+            yield Hit(sink.module, sink.argument.call, message, advice, (edit,))
 
 
 RULE = Rule(
@@ -30,4 +32,5 @@ RULE = Rule(
 +    safe_all_reduce(seconds, op=op)
 """,
     find=find,
+    triggers=sources.TRIGGERS,
 )

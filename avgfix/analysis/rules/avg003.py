@@ -1,17 +1,18 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.findings import Action
+from avgfix.analysis.rules import sources
+from avgfix.analysis.rules.collectives import sinks
+from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.syntax.source import span_of
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, call, callee, collective, written in scan.trail.arrivals.values():
-        if written and collective.name != "all_reduce":
-            message = f"`{collective.name}` is called with AVG, which some backends refuse or get wrong"
-            fix = Fix(Action.SWAP, span_of(callee), collective.helper)
-            yield Hit(module, call, message, f"call `{collective.helper}` instead", fix)
+    for sink in scan.shared(sinks):
+        if sink.is_written and sink.collective != "all_reduce" and not sink.obstacle:
+            message = f"`{sink.collective}` is called with AVG, which some backends refuse or get wrong"
+            edit = fix(Action.SWAP, sink.module, sink.argument.callee, sink.helper)
+            yield Hit(sink.module, sink.argument.call, message, f"call `{sink.helper}` instead", (edit,))
 
 
 RULE = Rule(
@@ -30,4 +31,5 @@ RULE = Rule(
 +    safe_reduce(reward, dst=0, op=dist.ReduceOp.AVG)
 """,
     find=find,
+    triggers=sources.TRIGGERS,
 )

@@ -2,14 +2,18 @@ import ast
 import re
 from collections.abc import Iterable, Iterator
 
-from avgfix.analysis.project.triggers import Trigger
+from avgfix.analysis.project.triggers import word
+from avgfix.analysis.rules import sources
+from avgfix.analysis.rules.averages import journeys
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.tracked import Certainty
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Function, last_name, text_of
-from avgfix.analysis.torch_api.names import ALL_REDUCE_AVG, PLUGIN
+from avgfix.analysis.torch_api import names
 
+_HELPER_CALL = word("all_reduce_avg", needle=b"vg")
 _DEVICES = "cuda|npu|xpu|hpu|mlu|musa|mtia|mps|xla|rocm|hip|gpu|nccl|hccl|xccl"
 _DEVICE = re.compile(_DEVICES, re.IGNORECASE)
 _DEVICE_FLAG = re.compile(
@@ -18,16 +22,22 @@ _DEVICE_FLAG = re.compile(
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, call in {*scan.trail.averaging_calls, *_rewritten_calls(scan)}:
+    for module, call in set(_averaging_calls(scan)):
         if _is_skipped_on_other_devices(module, call):
             message = "this average runs only on the devices that the `if` names; any other device skips it silently"
             yield Hit(module, call, message, "add an `else` branch, or average on every device")
 
 
-def _rewritten_calls(scan: Scan) -> Iterator[Place]:
-    for module in scan.modules(Trigger.HELPER_CALL):
-        for reader, node in scan.references.spelled(ALL_REDUCE_AVG, module, exported=False):
-            if (call := reader.call_of(node)) and f"{PLUGIN}.{ALL_REDUCE_AVG}" in scan.resolver.names(reader, node):
+def _averaging_calls(scan: Scan) -> Iterator[Place]:
+    """Yield the calls that average, whether they have been rewritten or not."""
+    for sink in (fact for journey in scan.shared(journeys) for fact in journey.sinks):
+        if sink.value.kind is sources.Form.OP and not names.takes_op_by_name(sink.detail or ""):
+            yield Place(sink.module, sink.node)
+    for module in scan.modules(_HELPER_CALL):
+        for reader, node in scan.references.spelled(
+            "all_reduce_avg", module, is_exported=False, certainty=Certainty.SURE
+        ):
+            if (call := reader.call_of(node)) and any(map(names.is_helper, scan.resolver.names(reader, node))):
                 yield Place(reader, call)
 
 
@@ -107,6 +117,7 @@ RULE = Rule(
 +    all_reduce_avg(loss)
 """,
     find=find,
+    triggers=(_HELPER_CALL, *sources.TRIGGERS),
     level="warning",
     rewrites=False,
 )

@@ -4,30 +4,30 @@ from collections.abc import Iterator
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import current_revision, fingerprint, read_stamp
+from avgfix.analysis.project.stamp import COPY, current_revision, fingerprint, read_stamp
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.source import Span, span_of
-from avgfix.analysis.torch_api.names import COPY
+from avgfix.analysis.syntax.source import Span
 from avgfix.errors import FileError
 
+_NAMES_A_COPY = Trigger(b"vg", rb"_avgfix\b|# avgfix plugin:")
 _KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module in scan.modules(Trigger.PLUGIN_COPY):
+    for module in scan.modules(_NAMES_A_COPY):
         for alias in module.aliases:
             statement = module.parent[alias]
             copy = _imported_copy(scan.project, module, alias)
             if copy and not scan.project.file_at(copy.removesuffix(".py")):
                 message = f"this imports the plugin's copy {scan.display(copy)}, which is missing"
-                yield Hit(module, statement, message, "restore it", Fix(Action.COPY, span_of(statement), copy))
+                yield Hit(module, statement, message, "restore it", (Fix(Action.COPY, copy),))
             elif copy and not scan.project.is_helper(copy):
                 message = f"this imports {scan.display(copy)}, which lacks the plugin's stamp"
                 yield Hit(module, statement, message, _KEEP_EDITS, level="warning")
-    for path in scan.paths(Trigger.PLUGIN_COPY):
+    for path in scan.paths(_NAMES_A_COPY):
         try:
             if scan.project.is_helper(path):
                 yield from _check_copy(scan.project.load(path))
@@ -59,7 +59,7 @@ def _check_copy(module: Module) -> Iterator[Hit]:
         yield Hit(module, where, message, _KEEP_EDITS, level="warning")
     elif stamp.revision < current_revision():
         message = f"this copy of the plugin is revision {stamp.revision}, and revision {current_revision()} is out"
-        yield Hit(module, where, message, "refresh it", Fix(Action.COPY, where, module.path), "warning")
+        yield Hit(module, where, message, "refresh it", (Fix(Action.COPY, module.path),), "warning")
 
 
 RULE = Rule(
@@ -72,4 +72,5 @@ RULE = Rule(
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
     find=find,
+    triggers=(_NAMES_A_COPY,),
 )

@@ -5,21 +5,21 @@ from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.errors import FileError
 
+_SUPPRESSION = Trigger(b"vg", rb"avgfix[ \t]*:[ \t]*ignore")
+
 
 def find(scan: Scan) -> Iterator[Hit]:
-    from avgfix.analysis.rules import RULES
-
-    for module in scan.modules(Trigger.SUPPRESSION):
+    for module in scan.modules(_SUPPRESSION):
         try:
             suppressions = scan.suppressions.of(module)
         except FileError as error:
             scan.project.fail(error)
             continue
         for unused in (suppression for suppression in suppressions if not suppression.used):
-            if unused.code not in RULES:
+            if unused.code not in scan.codes:
                 message = f"this suppression names {f'the unknown code {unused.code}' if unused.code else 'no code'}"
                 yield Hit(module, unused.span, message, "name a code, as in `# avgfix: ignore[AVG004] reason`")
-            elif unused.code in scan.codes and unused.code != RULE.code:
+            elif scan.codes[unused.code] and unused.code != RULE.code:
                 yield Hit(module, unused.span, f"there is no {unused.code} to suppress here", "remove the suppression")
 
 
@@ -36,6 +36,7 @@ RULE = Rule(
 +    dist.all_reduce(count)
 """,
     find=find,
+    triggers=(_SUPPRESSION,),
     level="warning",
     rewrites=False,
     runs_last=True,

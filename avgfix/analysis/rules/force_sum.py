@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from enum import Enum
+from typing import NamedTuple
 
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name, text_of
-from avgfix.analysis.torch_api.names import FORCE_SUM, PLUGIN
+from avgfix.analysis.torch_api.names import FORCE_SUM, is_helper
+
+_CANNOT_TRAIN = re.compile(r"_*(avgfix_)*set_\w+|print|hasattr|isinstance|len|cast|debug|info|warning")
+_JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await)
 
 
-class Setting(Enum):
+class State(Enum):
     ON = "set"
     ABSENT = "not set on every path"
-    DOUBTFUL = "set later to something that may be false, which would undo a fix"
+    OFF = "set later to something that may be false, which would undo a fix"
+    DELEGATED = "left to a function that has the helper's name, but is not the configured helper"
 
 
-def is_repeatable(node: ast.AST) -> bool:
-    """Tell whether evaluating an expression again gives the same modules, and does nothing else."""
-    if isinstance(node, (ast.List, ast.Tuple)):
-        return all(map(is_repeatable, node.elts))
-    if isinstance(node, ast.Subscript):
-        return is_repeatable(node.value) and is_repeatable(node.slice)
-    if isinstance(node, ast.UnaryOp):
-        return isinstance(node.operand, ast.Constant)
-    return is_repeatable(node.value) if isinstance(node, ast.Attribute) else isinstance(node, (ast.Name, ast.Constant))
+class Setting(NamedTuple):
+    state: State
+    setter: ast.Call | None = None
 
 
 def names_for_module(module: Module, call: ast.Call) -> list[ast.expr]:
@@ -38,68 +39,131 @@ def names_for_module(module: Module, call: ast.Call) -> list[ast.expr]:
         return []
     targets = getattr(statement, "targets", [statement.target] if isinstance(statement, ast.AnnAssign) else [])
     arguments = call.args[:1] or [keyword.value for keyword in call.keywords if keyword.arg == "module"]
-    candidates = [node for node in (*targets, *arguments) if is_repeatable(node)]
-    return [node for node in candidates if not any(_changes(target, node) for target in targets if target is not node)]
+    stores = {store: ast.unparse(store) for store in _stores(statement)}
+    return [
+        node
+        for node in filter(_is_repeatable, (*targets, *arguments))
+        if _parts(node).isdisjoint(text for store, text in stores.items() if store is not node)
+    ]
 
 
-def _changes(target: ast.AST, expression: ast.expr) -> bool:
-    """Tell whether assigning to a target can change what an expression refers to."""
-    parts = {ast.unparse(part) for part in ast.walk(expression) if isinstance(part, ast.expr)}
-    stores = [node for node in ast.walk(target) if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del))]
-    return any(ast.unparse(store) in parts for store in stores)
+def _is_repeatable(node: ast.AST) -> bool:
+    if isinstance(node, (ast.List, ast.Tuple)):
+        return all(map(_is_repeatable, node.elts))
+    if isinstance(node, ast.Subscript):
+        return _is_repeatable(node.value) and _is_repeatable(node.slice)
+    if isinstance(node, ast.UnaryOp):
+        return isinstance(node.operand, ast.Constant)
+    return _is_repeatable(node.value) if isinstance(node, ast.Attribute) else isinstance(node, (ast.Name, ast.Constant))
 
 
-def setting_after(resolver: Resolver, module: Module, call: ast.Call) -> Setting:
-    parent = module.parent[call]
-    if isinstance(parent, ast.Call) and _is_helper(resolver, module, parent):
-        return Setting.ON
-    if isinstance(parent, ast.Attribute) and parent.attr == FORCE_SUM and (chained := module.call_of(parent)):
-        return Setting.ON if _passes_true(chained) else Setting.DOUBTFUL
-    names = names_for_module(module, call)
-    flagged: set[str] = set()
-    is_on, is_certain = False, True
-    for statement in _statements_after(module, module.statement(call)):
-        spellings = {ast.unparse(name) for name in names}
-        for node in ast.walk(statement):
-            if isinstance(node, ast.Call) and _receiver(node) in spellings and not _passes_true(node):
-                return Setting.DOUBTFUL
-        setter = _unconditional_call(statement)
-        if setter and is_certain:
-            if _is_helper(resolver, module, setter):
-                flagged |= set(map(ast.unparse, _argument_values(setter)))
-            elif receiver := _receiver(setter):
-                flagged.add(receiver)
-            is_on |= any(_is_flagged(name, flagged) for name in names)
-        is_certain &= not any(map(_can_leave, ast.walk(statement)))
-        names = [name for name in names if not _changes(statement, name)]
-        if not names:
-            break
-    return Setting.ON if is_on else Setting.ABSENT
+def _parts(expression: ast.AST) -> set[str]:
+    return {ast.unparse(part) for part in ast.walk(expression) if isinstance(part, ast.expr)}
 
 
-def _statements_after(module: Module, statement: ast.stmt) -> Iterator[ast.stmt]:
-    yield from module.following(statement)
-    if isinstance(parent := module.parent[statement], ast.With):
-        yield from _statements_after(module, parent)
+def _stores(statement: ast.AST) -> Iterator[ast.AST]:
+    return (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)))
 
 
-def _is_helper(resolver: Resolver, module: Module, call: ast.Call) -> bool:
-    return resolver.is_surely(module, call.func, f"{PLUGIN}.{FORCE_SUM}".__eq__)
+def passes_true(call: ast.Call) -> bool:
+    values = [*call.args, *(keyword.value for keyword in call.keywords)]
+    return bool(values) and isinstance(values[-1], ast.Constant) and values[-1].value is True
 
 
-def _receiver(call: ast.Call) -> str | None:
-    """Spell the `m` of a call of torch's own `m.set_force_sum_reduction_for_comms`."""
-    method = call.func
-    return ast.unparse(method.value) if isinstance(method, ast.Attribute) and method.attr == FORCE_SUM else None
+def settings(resolver: Resolver, module: Module, calls: Iterable[ast.Call]) -> dict[ast.Call, Setting]:
+    """Judge sharding calls, with one pass backwards over each block that holds any."""
+    found: dict[ast.Call, Setting] = {}
+    by_statement, blocks = defaultdict(list), {}
+    for call in calls:
+        parent = module.parent[call]
+        if isinstance(parent, ast.Call) and (state := _as_helper(resolver, module, parent)):
+            found[call] = Setting(state, parent)
+        elif isinstance(parent, ast.Attribute) and parent.attr == FORCE_SUM and (chained := module.call_of(parent)):
+            found[call] = Setting(State.ON if passes_true(chained) else State.OFF, chained)
+        else:
+            by_statement[statement := module.statement(call)].append(call)
+            while isinstance(outer := module.parent[statement], ast.With):
+                statement = outer
+            blocks[module.block(statement)[0]] = module.block(statement)
+    for block in blocks.values():
+        future = _Future(resolver, module)
+        for statement in reversed(list(_without_with(block))):
+            found.update((call, future.of(names_for_module(module, call))) for call in by_statement.get(statement, ()))
+            future.put_before(statement)
+    return {call: found.get(call, Setting(State.ABSENT)) for call in calls}
 
 
-def _argument_values(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(keyword.value for keyword in call.keywords)]
+def _without_with(block: list[ast.stmt]) -> Iterator[ast.stmt]:
+    for statement in block:
+        yield from _without_with(statement.body) if isinstance(statement, ast.With) else [statement]
 
 
-def _passes_true(call: ast.Call) -> bool:
-    values = _argument_values(call)
-    return len(values) == 1 and isinstance(values[0], ast.Constant) and values[0].value is True
+class _Future:
+    """What the rest of a block does to each module, by the spelling that it has at this point."""
+
+    def __init__(self, resolver: Resolver, module: Module) -> None:
+        self.resolver, self.module = resolver, module
+        self._on: dict[str, Setting] = {}
+        self._off: dict[str, Setting] = {}
+        self._spellings_with: defaultdict[str, set[str]] = defaultdict(set)
+
+    def of(self, names: list[ast.expr]) -> Setting:
+        groups = [[name] for name in names] + [name.elts for name in names if isinstance(name, ast.List | ast.Tuple)]
+        spelled = [list(map(ast.unparse, group)) for group in groups if group]
+        offs = (self._off[text] for texts in spelled for text in texts if text in self._off)
+        ons = (self._on[texts[0]] for texts in spelled if all(text in self._on for text in texts))
+        return next(offs, None) or next(ons, Setting(State.ABSENT))
+
+    def put_before(self, statement: ast.stmt) -> None:
+        for store in _stores(statement) if self._spellings_with else ():
+            for spelling in self._spellings_with.pop(ast.unparse(store), ()):
+                self._on.pop(spelling, None)
+                self._off.pop(spelling, None)
+        if self._on and self._may_train(statement):
+            self._on.clear()
+        sure = _unconditional_call(statement)
+        for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
+            if state := _as_helper(self.resolver, self.module, call):
+                for target in (*call.args, *(keyword.value for keyword in call.keywords)) if call is sure else ():
+                    self._note(self._on, target, Setting(state, call))
+            elif isinstance(method := call.func, ast.Attribute) and method.attr == FORCE_SUM:
+                if not passes_true(call):
+                    self._note(self._off, method.value, Setting(State.OFF, call))
+                elif call is sure:
+                    self._note(self._on, method.value, Setting(State.ON, call))
+
+    def _note(self, table: dict[str, Setting], target: ast.expr, setting: Setting) -> None:
+        if _is_repeatable(target):
+            table[spelling := ast.unparse(target)] = setting
+            for part in _parts(target):
+                self._spellings_with[part].add(spelling)
+
+    def _may_train(self, statement: ast.stmt) -> bool:
+        """Tell whether gradients could be reduced before the next statement runs."""
+        pending: list[ast.AST] = [statement]
+        while pending:
+            node = pending.pop()
+            name = last_name(node) if isinstance(node, ast.Call) else None
+            if name not in ("fully_shard", "replicate"):
+                if isinstance(node, _JUMPS) or (name is not None and not _CANNOT_TRAIN.fullmatch(name)):
+                    return True
+                pending += ast.iter_child_nodes(node)
+        return False
+
+
+def _as_helper(resolver: Resolver, module: Module, call: ast.Call) -> State | None:
+    if not last_name(call).endswith(FORCE_SUM) and not (
+        isinstance(call.func, ast.Name) and FORCE_SUM in module.source.text
+    ):
+        return None
+    if resolver.is_surely(module, call.func, lambda name: is_helper(name) and name.endswith(FORCE_SUM)):
+        return State.ON
+    return State.DELEGATED if is_imported_as(resolver, module, call.func, FORCE_SUM) else None
+
+
+def is_imported_as(resolver: Resolver, module: Module, callee: ast.expr, helper: str) -> bool:
+    bindings = resolver.bindings(module, callee) if isinstance(callee, ast.Name) else []
+    return bool(bindings) and all(isinstance(node, ast.alias) and node.name == helper for node in bindings)
 
 
 def _unconditional_call(statement: ast.stmt) -> ast.Call | None:
@@ -108,14 +172,3 @@ def _unconditional_call(statement: ast.stmt) -> ast.Call | None:
         return _unconditional_call(statement.body[0]) if text_of((test.args or [test])[-1]) == FORCE_SUM else None
     value = statement.value if isinstance(statement, (ast.Expr, ast.Return, ast.Assign)) else None
     return value if isinstance(value, ast.Call) else None
-
-
-def _is_flagged(name: ast.expr, flagged: set[str]) -> bool:
-    members = name.elts if isinstance(name, (ast.List, ast.Tuple)) else []
-    return ast.unparse(name) in flagged or (bool(members) and all(ast.unparse(item) in flagged for item in members))
-
-
-def _can_leave(node: ast.AST) -> bool:
-    """Tell whether gradients could be reduced before the next statement runs."""
-    is_jump = isinstance(node, (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom))
-    return is_jump or (isinstance(node, ast.Call) and last_name(node) == "backward")

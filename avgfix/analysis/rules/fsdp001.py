@@ -1,25 +1,39 @@
 import ast
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.rules.force_sum import Setting, setting_after
-from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.findings import Action
+from avgfix.analysis.rules import sharding
+from avgfix.analysis.rules.force_sum import State
+from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.tracked import Certainty
 from avgfix.analysis.syntax.nodes import last_name
-from avgfix.analysis.syntax.source import span_of
 from avgfix.analysis.torch_api.names import FORCE_SUM
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, call in scan.shard_uses.calls:
-        setting = setting_after(scan.resolver, module, call)
+    shards = scan.shared(sharding.sharding)
+    for (module, call), certainty in shards.calls.items():
+        assert isinstance(call, ast.Call)
+        state = shards.settings[call].state
         name = "fully_shard" if isinstance(call.func, ast.Call) else last_name(call) or "fully_shard"
-        if setting is Setting.ABSENT:
+        if state is State.ABSENT:
             message = f"`{name}` leaves FSDP2 to reduce this module's gradients with AVG"
-            yield Hit(module, call, message, f"call `{FORCE_SUM}` on it", Fix(Action.FOLLOW, span_of(call), FORCE_SUM))
-        elif setting is Setting.DOUBTFUL:
+            if certainty is not Certainty.SURE:
+                message = (
+                    f"`{name}` may be FSDP2's, which reduces gradients with AVG. If it is not, the fix does nothing"
+                )
+            fixes = (fix(Action.FOLLOW, module, call, FORCE_SUM),)
+            is_another_librarys = certainty is Certainty.DOUBTFUL and bool(scan.resolver.names(module, call.func))
+            yield Hit(
+                module, call, message, f"call `{FORCE_SUM}` on it", fixes, "warning" if is_another_librarys else None
+            )
+        elif state is State.OFF:
             message = f"`{name}` is followed by a call that can turn force-sum off, and FSDP2 then reduces with AVG"
             yield Hit(module, call, message, f"remove that call of `{FORCE_SUM}`, or pass it True")
+        elif state is State.DELEGATED:
+            message = f"`{name}` is followed by a `{FORCE_SUM}` that is not the configured helper's"
+            yield Hit(module, call, message, "name its module with `--helper`", level="warning")
 
 
 RULE = Rule(
@@ -42,4 +56,5 @@ RULE = Rule(
 +    return set_force_sum_reduction_for_comms(fully_shard(model))
 """,
     find=find,
+    triggers=sharding.TRIGGERS,
 )

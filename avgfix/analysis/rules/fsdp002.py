@@ -1,24 +1,74 @@
+import ast
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Fix
-from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.findings import Action, Fix, Level
+from avgfix.analysis.rules import sharding
+from avgfix.analysis.rules.force_sum import State, is_imported_as
+from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.syntax.source import span_of
-from avgfix.analysis.torch_api.names import WITH_FORCE_SUM
+from avgfix.analysis.semantic.facts import Fact
+from avgfix.analysis.semantic.tracked import Certainty
+from avgfix.analysis.torch_api.names import FORCE_SUM
+
+_WRAPPER = "with_force_sum"
+_MESSAGE = "FSDP2's sharding function is handed on, and the modules that it shards will reduce with AVG"
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, node in scan.shard_uses.handed_on:
-        message = "FSDP2's sharding function is handed on, and the modules that it shards will reduce with AVG"
-        fix = Fix(Action.WRAP, span_of(node), WITH_FORCE_SUM)
-        yield Hit(module, node, message, f"hand on `{WITH_FORCE_SUM}(...)` instead", fix)
+    shards = scan.shared(sharding.sharding)
+    for item in shards.hand_ons:
+        module, node = item.place
+        # A call that FSDP001 has seen for itself is reported there.
+        calls = [fact for fact in item.calls if (fact.module, fact.node) not in shards.calls]
+        calls = [fact for fact in calls if shards.settings[fact.node].state is not State.ON]
+        is_used = item.calls or (item.is_inspected and (item.is_identified or not item.is_kept))
+        if is_used and not (calls or item.escapes):
+            continue
+        level: Level | None = None if item.value.certainty is Certainty.SURE else "warning"
+        outer = module.parent[node]
+        is_delegated = calls and all(shards.settings[fact.node].state is State.DELEGATED for fact in calls)
+        if is_delegated or (
+            isinstance(outer, ast.Call) and is_imported_as(scan.resolver, module, outer.func, _WRAPPER)
+        ):
+            message = "force-sum is left to a function that has a helper's name, but is not the configured helper"
+            yield Hit(module, node, message, "name its module with `--helper`", level="warning")
+        elif fixes := _fixes(scan, item, calls):
+            is_wrapped = fixes[0].action is Action.WRAP
+            advice = f"hand on `{_WRAPPER}(...)` instead" if is_wrapped else f"call `{FORCE_SUM}` after each call of it"
+            yield Hit(module, node, _MESSAGE, advice, fixes, level)
+        else:
+            yield Hit(module, node, _MESSAGE, f"call `{FORCE_SUM}` on each module that it shards", level=level)
+
+
+def _fixes(scan: Scan, item: sharding.HandOn, calls: list[Fact]) -> tuple[Fix, ...]:
+    """Fix the calls that the sharder reaches. A wrapper is the last resort, since it is not the same object."""
+    is_within_reach = all(fact.module.path in scan.project.files.targets for fact in (*calls, *item.escapes))
+    at_calls = tuple(fix(Action.FOLLOW, fact.module, fact.node, FORCE_SUM) for fact in calls)
+    if (
+        calls
+        and is_within_reach
+        and not item.escapes
+        and all(fact.value.certainty == item.value.certainty for fact in calls)
+    ):
+        return at_calls
+    if not item.is_identified:
+        return (fix(Action.WRAP, *item.place, _WRAPPER),) if _can_wrap(item.place.node, item.value.layers) else ()
+    # The test of identity must see the real function, so wrap it only where it leaves the tree.
+    exits = [(fact, fact.argument.node if fact.argument else fact.node) for fact in item.escapes]
+    if is_within_reach and all(fact.argument and _can_wrap(node, fact.value.layers) for fact, node in exits):
+        return at_calls + tuple(fix(Action.WRAP, fact.module, node, _WRAPPER) for fact, node in exits)
+    return ()
+
+
+def _can_wrap(node: ast.AST, layers: object) -> bool:
+    return not layers and isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript | ast.IfExp | ast.BoolOp)
 
 
 RULE = Rule(
     code="FSDP002",
     title="fully_shard handed on as a value",
-    why="In a `partial`, a callback or a table there is no call to add a line after. `with_force_sum` returns a "
-    "version that sets force-sum on whatever it shards.",
+    why="The sharder goes into a `partial`, a callback or a table. Where each call that it reaches is known, those get "
+    "their line. Otherwise it is wrapped: `with_force_sum` sets force-sum on whatever is sharded through it.",
     example="""\
  from torch.distributed.fsdp import fully_shard
 
@@ -30,4 +80,5 @@ RULE = Rule(
 +    for_each_layer(model, with_force_sum(fully_shard))
 """,
     find=find,
+    triggers=sharding.TRIGGERS,
 )

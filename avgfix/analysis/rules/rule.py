@@ -6,18 +6,21 @@ import ast
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from avgfix.analysis.findings import Fix, Level
+from avgfix.analysis.findings import Action, Fix, Level
+from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.source import Span
+from avgfix.analysis.syntax.source import Span, span_of
 
 
 class Hit(NamedTuple):
+    """A finding, before it has been checked against suppressions."""
+
     module: Module
     where: ast.AST | Span
     message: str
     advice: str
-    fix: Fix | None = None
+    fixes: tuple[Fix, ...] = ()  # none if it needs a person
     level: Level | None = None  # the rule's own, unless given
 
 
@@ -27,6 +30,11 @@ class Rule(NamedTuple):
     why: str
     example: str  # diff lines, for a file in a package named verl. The tests run both sides.
     find: Callable[[Scan], Iterable[Hit]]
+    triggers: tuple[Trigger, ...]  # all that `find` asks the scan for
     level: Level = "error"
     rewrites: bool = True  # whether `apply` makes the example's change, or a person does
     runs_last: bool = False  # after the other rules have seen every region
+
+
+def fix(action: Action, module: Module, node: ast.AST, helper: str, op: ast.AST | None = None) -> Fix:
+    return Fix(action, module.path, span_of(node), helper, span_of(op) if op else None)

@@ -1,55 +1,55 @@
-"""What the rules are given: one region, and the facts about it that several of them share."""
+"""What the rules are given: one region, and the means to ask about it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
-from avgfix.analysis.rules import averages as mentions
-from avgfix.analysis.rules import sharding
-from avgfix.analysis.semantic.facts import Trail
 from avgfix.analysis.semantic.references import References
-from avgfix.analysis.semantic.resolver import Resolver
+from avgfix.analysis.semantic.steps import Steps
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.suppressions import Suppressions
+from avgfix.analysis.torch_api import names, triggers
+
+_T = TypeVar("_T")
+
+
+def references_for(project: Project) -> References:
+    return References(project, names.is_known, triggers.COMMUNICATES)
 
 
 @dataclass
 class Scan:
     project: Project
     triggered: Mapping[str, list[Trigger]]  # this region's files that hold a trigger
-    reads_ops_by_name: bool  # whether any file of the run could take the string "avg" for an op
+    anywhere: set[Trigger]  # those that any file of the run holds
     checked_units: set[str]
-    codes: frozenset[str]
+    codes: Mapping[str, bool]  # every rule's code, and whether it is selected
     suppressions: Suppressions
     display: Callable[[str], str]
+    _shared: dict[object, Any] = field(default_factory=dict)
 
-    def paths(self, *triggers: Trigger) -> list[str]:
-        return [path for path, found in self.triggered.items() if any(trigger in found for trigger in triggers)]
+    def __post_init__(self) -> None:
+        self.references = references_for(self.project)
+        self.resolver, self.steps = self.references.resolver, Steps(self.references)
 
-    def modules(self, *triggers: Trigger) -> Iterator[Module]:
-        return self.project.modules(self.paths(*triggers))
+    def paths(self, *wanted: Trigger) -> list[str]:
+        return [path for path, found in self.triggered.items() if any(trigger in found for trigger in wanted)]
+
+    def modules(self, *wanted: Trigger) -> Iterator[Module]:
+        return self.project.modules(self.paths(*wanted))
 
     def is_checked(self, module: Module) -> bool:
         """Tell whether a finding in this file is the business of a package that is being checked."""
         is_excluded = module.path in self.project.files.excluded
         return not is_excluded and self.project.layout.unit(module.path) in self.checked_units
 
-    @cached_property
-    def references(self) -> References:
-        return References(self.project)
-
-    @property
-    def resolver(self) -> Resolver:
-        return self.references.resolver
-
-    @cached_property
-    def trail(self) -> Trail:
-        return mentions.trace(self)
-
-    @cached_property
-    def shard_uses(self) -> sharding.ShardUses:
-        return sharding.find_uses(self)
+    def shared(self, compute: Callable[[Scan], _T]) -> _T:
+        """Work something out once for all the rules that need it."""
+        if compute not in self._shared:
+            self._shared[compute] = compute(self)
+        result: _T = self._shared[compute]
+        return result

@@ -1,37 +1,68 @@
-"""Where the mentions of AVG end up. The rules read this."""
+"""What one step of the flow yields: further places that hold the value, and facts for the rules to judge."""
 
 from __future__ import annotations
 
 import ast
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from enum import Enum
 from typing import NamedTuple
 
-from avgfix.analysis.semantic.values import Place
+from avgfix.analysis.semantic.arguments import Argument
+from avgfix.analysis.semantic.tracked import Slot, Tracked
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.torch_api.names import Collective
+
+ITERATED = "__iter__"
 
 
-class Arrival(NamedTuple):
-    """AVG reaches a torch collective that can be rewritten."""
+class Use(Enum):
+    TESTED = "it is compared, or tested for truth"
+    IDENTIFIED = "it is compared with `is`"
+    PRINTED = "the node is text that was made from it"
+    CALLED = "the node is a call of it"
+    OPENED = "the node reads its attribute or item `detail`, which is None if that is not known"
+    STORED = "it is assigned to the attribute `detail`"
+    PASSED = "it is an argument of the library function `detail`, or with None of a callee that is not known"
+    ESCAPED = "it cannot be followed, for the reason in `detail`"
 
+
+class Fact(NamedTuple):
+    use: Use
     module: Module
-    call: ast.Call
-    callee: ast.expr  # the call's function, or the first argument of a `partial`
-    collective: Collective
-    written: ast.expr | None  # the op argument, if it is spelled as AVG and nothing else
+    node: ast.AST
+    value: Tracked
+    detail: str | None = None
+    argument: Argument | None = None
 
 
-class Loss(NamedTuple):
-    """AVG goes where it cannot be followed or rewritten."""
+class Carry(NamedTuple):
+    """An expression can evaluate to the value."""
 
     module: Module
     node: ast.AST
-    cause: str
-    advice: str
+    value: Tracked | None
 
 
-@dataclass
-class Trail:
-    arrivals: dict[ast.Call, Arrival] = field(default_factory=dict)
-    losses: dict[ast.AST, Loss] = field(default_factory=dict)
-    averaging_calls: set[Place] = field(default_factory=set)  # rewritten or not
+class Bind(NamedTuple):
+    """A variable, a parameter or the name of a function can hold the value."""
+
+    module: Module
+    node: ast.AST
+    value: Tracked
+
+
+Events = Iterator[Fact | Carry | Bind]
+
+
+def escape(module: Module, node: ast.AST, value: Tracked, cause: str) -> Fact:
+    """`cause` goes on from the value's name: "AVG" + " is packed too deeply"."""
+    return Fact(Use.ESCAPED, module, node, value, cause)
+
+
+def elements(module: Module, node: ast.AST, value: Tracked) -> Iterator[Fact | Tracked]:
+    """Yield what iterating over an expression gives, or a fact if the value is not in a container."""
+    if value.outer in (Slot.ITEM, Slot.KEY):
+        yield value.unpacked()
+    elif not value.layers:
+        yield Fact(Use.OPENED, module, node, value, ITERATED)
+    elif value.outer is Slot.RESULT:
+        yield escape(module, node, value, "is returned by something that is iterated over")

@@ -1,30 +1,60 @@
-"""Which bindings a name can read, and which module an import means."""
+"""Which bindings a name can read. This is the one place where imports are chased."""
 
 from __future__ import annotations
 
 import ast
 import os
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.semantic.values import External, Namespace, Value
+from avgfix.analysis.project.stamp import PLUGIN
+from avgfix.analysis.semantic.values import External, Namespace, Place, Value
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import text_of
-from avgfix.analysis.torch_api import names as torch_names
 from avgfix.errors import FileError
 
 
+class Chain(NamedTuple):
+    """The bindings behind a name."""
+
+    links: set[Place]  # all of them, with the imports on the way
+    ends: set[tuple[Place, str]]  # those that lead no further, each with the name that it has there
+
+
 class Names:
-    def __init__(self, project: Project) -> None:
-        self.project = project
+    def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
+        """`library_has` tells whether a star import of a library that is not at hand brings in a dotted name."""
+        self.project, self.library_has = project, library_has
         self._open_stars: set[tuple[ast.AST, str]] = set()  # star imports can form a cycle
 
     def bindings(self, module: Module, use: ast.Name) -> list[ast.AST]:
-        scope = module.variable_scope(use)
-        own = module.bindings_in(scope, use.id)
-        return module.reaching(own + self._stars(module, use.id) if scope is module.tree else own, use)
+        found = []
+        for scope in module.scopes_read(use):
+            stars = self._stars(module, use.id) if scope is module.tree else []
+            found += module.reaching(module.bindings_in(scope, use.id) + stars, use)
+        return found
 
     def exports(self, module: Module, name: str) -> list[ast.AST]:
         return module.reaching(module.bindings_in(module.tree, name) + self._stars(module, name), None)
+
+    def chase(self, module: Module, bindings: Iterable[ast.AST], name: str) -> Chain:
+        """Follow `from` imports to their ends, however many modules hand the name on."""
+        pending = [(Place(module, binding), name) for binding in bindings]
+        seen, ends = set(pending), set()
+        while pending:
+            place, name = pending.pop()
+            further = []
+            if isinstance(alias := place.node, ast.alias) and isinstance(place.module.parent[alias], ast.ImportFrom):
+                name = name if alias.name == "*" else alias.name
+                if source := self.module_of(self.import_source(*place)):
+                    exports = (export for export in self.exports(source, name) if export is not alias)
+                    further = [(Place(source, export), name) for export in exports]
+            if not further:
+                ends.add((place, name))
+            pending += [link for link in further if link not in seen]
+            seen.update(further)
+        return Chain({place for place, _ in seen}, ends)
 
     def _stars(self, module: Module, name: str) -> list[ast.AST]:
         return [star for star in module.bindings.get("*", ()) if self._star_brings(module, star, name)]
@@ -32,7 +62,7 @@ class Names:
     def _star_brings(self, module: Module, star: ast.AST, name: str) -> bool:
         origin = self.import_source(module, star)
         if isinstance(origin, External):
-            return torch_names.is_known(f"{origin.name}.{name}")
+            return self.library_has(f"{origin.name}.{name}")
         exporter = self.module_of(origin)
         if not exporter or (star, name) in self._open_stars:
             return False
@@ -62,9 +92,10 @@ class Names:
             return None
 
     def namespace(self, location: str | None, dotted: str) -> External | Namespace:
+        """Return a module of the tree, or else a library. Every source of helpers counts as the plugin."""
         path = location and self.project.file_at(location)
         if self.project.is_helper_name(dotted) or (path and self.project.is_helper(path)):
-            return External(torch_names.PLUGIN)
+            return External(PLUGIN)
         return Namespace(location) if location and self.project.exists(location) else External(dotted)
 
     def module_named(self, module: Module, dotted: str) -> External | Namespace:

@@ -1,25 +1,14 @@
-"""What an expression carries: AVG in some form, perhaps packed inside containers."""
+"""A value that is being followed: what it is, how sure that is, and the containers that it is packed in."""
 
 from __future__ import annotations
 
-import ast
 from enum import Enum, IntEnum
 from typing import NamedTuple
 
-from avgfix.analysis.syntax.module import Module
 
-
-class Form(Enum):
-    OP = "the op itself"
-    TEXT = "the op's name, as functional collectives take it"
-    ENUM = "the ReduceOp class, from which AVG can be picked"
-
-
-class Strength(IntEnum):
-    """How much is reported when the trail is lost. A torch collective is reported at any strength."""
-
-    FAINT = 1  # a string, or an attribute named AVG of something unknown: nothing
-    LIKELY = 2  # read from an attribute that may be a namesake: only calls that look like reductions
+class Certainty(IntEnum):
+    FAINT = 1  # only a name or a string suggests that this is the value at all
+    DOUBTFUL = 2  # the value is in play, and may or may not have come this way
     SURE = 3
 
 
@@ -32,53 +21,35 @@ class Slot(Enum):
 
 class Layer(NamedTuple):
     slot: Slot
-    key: object = None  # the index or key, where it is a constant
+    key: object = None  # the key, or the index in a tuple, if it is known. A list's elements can move.
 
 
-def constant_key(node: ast.AST | None) -> object:
-    return node.value if isinstance(node, ast.Constant) else None
-
-
-class Cargo(NamedTuple):
-    form: Form
-    strength: Strength
+class Tracked(NamedTuple):
+    kind: object  # the rules' label for the value
+    certainty: Certainty
     layers: tuple[Layer, ...] = ()  # outermost first
 
     @property
     def outer(self) -> Slot | None:
         return self.layers[0].slot if self.layers else None
 
-    def packed(self, slot: Slot, key: object = None) -> Cargo:
+    def packed(self, slot: Slot, key: object = None) -> Tracked:
         return self._replace(layers=(Layer(slot, key), *self.layers))
 
-    def unpacked(self) -> Cargo:
+    def unpacked(self) -> Tracked:
         return self._replace(layers=self.layers[1:])
 
-    def at(self, key: object) -> Cargo | None:
-        """Return what indexing yields. A key of None stands for any key."""
-        if self.outer not in (Slot.ITEM, Slot.VALUE):
-            return None
+    def at(self, key: object) -> Tracked | None:
+        """Return what indexing a container yields. A key of None stands for any key."""
         own = self.layers[0].key
-        return self.unpacked() if key is None or own is None or key == own else None
+        is_found = self.outer is not Slot.KEY and (key is None or own is None or key == own)
+        return self.unpacked() if is_found else None
 
-    def iterated(self) -> Cargo | None:
-        return self.unpacked() if self.outer in (Slot.ITEM, Slot.KEY) else None
-
-    def reordered(self) -> Cargo:
+    def reordered(self) -> Tracked:
         return self.unpacked().packed(Slot.ITEM) if self.outer is Slot.ITEM else self
 
-    def weakened(self, strength: Strength) -> Cargo:
-        return self._replace(strength=min(self.strength, strength))
+    def at_most(self, certainty: Certainty) -> Tracked:
+        return self._replace(certainty=min(self.certainty, certainty))
 
-
-class Argument(NamedTuple):
-    """Cargo at a position or under a keyword. With neither, it comes from a `*` or a `**`, and could be anywhere."""
-
-    module: Module
-    call: ast.Call
-    callee: ast.expr
-    cargo: Cargo
-    node: ast.expr
-    position: int | None = None
-    keyword: str | None = None
-    by_keyword: bool = False
+    def doubted(self) -> Tracked:
+        return self.at_most(Certainty.DOUBTFUL)

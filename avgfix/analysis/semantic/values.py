@@ -1,11 +1,10 @@
-"""What an expression can stand for: a name from another library, or a module, function or class of the tree."""
+"""What an expression can stand for: a name from another library, or a module, function or object of the tree."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterable
 from dataclasses import dataclass
-from enum import Enum
 from typing import NamedTuple
 
 from avgfix.analysis.syntax.module import Module
@@ -19,7 +18,7 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True)
 class External:
-    """Something outside the tree, by dotted name."""
+    """Something outside the tree, by dotted name. `builtins.dict()` is an object that `builtins.dict` makes."""
 
     name: str
 
@@ -36,24 +35,25 @@ class Defined:
     """A function or class of the tree. A bound function has been given its first argument."""
 
     place: Place
-    bound: bool = False
+    is_bound: bool = False
 
 
 @dataclass(frozen=True)
 class Instance:
-    """An instance of a class of the tree."""
+    """An instance of a class of the tree or, unless it is exact, of a subclass."""
 
     place: Place
+    is_exact: bool = False
 
 
-class Vague(Enum):
-    UNKNOWN = "could be anything"
-    OPEN = "the other values are all that the tree supplies, but its users could supply more"
+@dataclass(frozen=True)
+class Unknown:
+    """Could be anything."""
 
 
-Value = External | Namespace | Defined | Instance | Vague
+Value = External | Namespace | Defined | Instance | Unknown
 Values = frozenset[Value]
-UNKNOWN: Values = frozenset({Vague.UNKNOWN})
+UNKNOWN: Values = frozenset({Unknown()})
 NOTHING: Values = frozenset()
 
 
@@ -69,7 +69,23 @@ def external_names(values: Values) -> set[str]:
     return {value.name for value in values if isinstance(value, External)}
 
 
-def class_of(module: Module, function: ast.AST) -> Place | None:
+def in_order(values: Values) -> list[Value]:
+    """Sort values, so that a run does not depend on hashes."""
+
+    def key(value: Value) -> tuple[str, int]:
+        if isinstance(value, Defined | Instance):
+            return value.place.module.path, getattr(value.place.node, "lineno", 0)
+        return repr(value), 0
+
+    return sorted(values, key=key)
+
+
+def classes_in(values: Values) -> list[Place]:
+    places = (value.place for value in in_order(values) if isinstance(value, Defined))
+    return [place for place in places if isinstance(place.node, ast.ClassDef)]
+
+
+def class_of(module: Module, member: ast.AST) -> Place | None:
     """Return the class of a method."""
-    scope = module.scope(function)
-    return Place(module, scope) if isinstance(scope, ast.ClassDef) and isinstance(function, Definition) else None
+    scope = module.scope(member)
+    return Place(module, scope) if isinstance(scope, ast.ClassDef) and isinstance(member, Definition) else None

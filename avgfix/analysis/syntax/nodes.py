@@ -6,6 +6,7 @@ import ast
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Loop = ast.For | ast.AsyncFor | ast.While
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
@@ -17,7 +18,7 @@ def bound_name(binding: ast.AST) -> str:
         return binding.arg
     if isinstance(binding, ast.alias):
         return binding.asname or binding.name.partition(".")[0]
-    return getattr(binding, "name", None) or ""
+    return getattr(binding, "name", None) or getattr(binding, "rest", None) or ""
 
 
 def last_name(node: ast.AST) -> str:
@@ -29,6 +30,10 @@ def last_name(node: ast.AST) -> str:
 
 def text_of(node: ast.AST) -> str | None:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def constant_of(node: ast.AST | None) -> object:
+    return node.value if isinstance(node, ast.Constant) else None
 
 
 def attribute_read(node: ast.AST) -> tuple[ast.expr, str] | None:
@@ -55,6 +60,15 @@ def root_of(node: ast.expr) -> ast.expr:
     return node
 
 
+def spelling(node: ast.AST) -> str:
+    """Spell a callee briefly, as `a.b.c` or `(...).c`."""
+    names = []
+    while isinstance(node, ast.Attribute):
+        names.append(node.attr)
+        node = node.value
+    return ".".join([node.id if isinstance(node, ast.Name) else "(...)", *reversed(names)])
+
+
 def decorated(function: ast.AST, *names: str) -> bool:
     return any(last_name(decorator) in names for decorator in getattr(function, "decorator_list", ()))
 
@@ -68,7 +82,7 @@ def default_of(arguments: ast.arguments, parameter: ast.AST) -> ast.expr | None:
     return next((default for candidate, default in pairs if candidate is parameter), None)
 
 
-def base_of(read: ast.expr) -> ast.expr:
+def base_of(read: ast.AST) -> ast.AST:
     """Return the `a.b` of `a.b.c` or of `getattr(a.b, "c")`."""
     parts = attribute_read(read)
     return parts[0] if parts else read

@@ -16,6 +16,7 @@ from typing import NamedTuple
 from avgfix.errors import FileError
 
 MAX_BYTES = 5_000_000
+_BYTES_PER_CHARACTER = 1000  # more than the parser needs for the densest code
 
 # str.splitlines would also break at form feeds and Unicode separators, which Python's parser does not.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
@@ -59,6 +60,8 @@ def parse(text: str, path: str) -> ast.Module:
         cause = f"cannot parse: {error.msg.rstrip('.?')}. {advice}"
         raise FileError(path, cause, error.lineno) from None
     except (RecursionError, MemoryError):
+        # The parser reports a full stack as a lack of memory. If memory is really short, this raises that again.
+        bytes(_BYTES_PER_CHARACTER * len(text))
         raise FileError(path, "cannot parse: it is nested too deeply for Python's parser") from None
 
 
@@ -112,9 +115,12 @@ class Source:
     @cached_property
     def comments(self) -> list[tuple[int, int, str]]:
         """List each comment's line, column in characters, and text."""
+        return [(*token.start, token.string) for token in self.tokens(tokenize.COMMENT)]
+
+    def tokens(self, *kinds: int) -> list[tokenize.TokenInfo]:
         tokens = tokenize.generate_tokens(io.StringIO(_NEWLINE.sub("\n", self.text)).readline)
         try:
-            return [(*token.start, token.string) for token in tokens if token.type == tokenize.COMMENT]
+            return [token for token in tokens if token.type in kinds]
         except (tokenize.TokenError, SyntaxError) as error:
             raise FileError(self.path, f"cannot read its comments: {error.args[0]}") from None
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
+from bisect import bisect_left
 from dataclasses import dataclass
 
 from avgfix.analysis.syntax.module import Module
@@ -36,15 +37,17 @@ class Suppressions:
                     found += [Suppression(code, Span(line, start, line, end)) for code in codes]
         return self._by_path[module.path]
 
-    def cover(self, module: Module, where: ast.AST | Span, code: str) -> bool:
-        candidates = [suppression for suppression in self.of(module) if suppression.code == code]
-        lines = _statement_lines(module, where) if candidates else range(0)
-        for suppression in candidates:
-            suppression.used |= suppression.span.line in lines
-        return any(suppression.span.line in lines for suppression in candidates)
+    def cover(self, module: Module, lines: range, code: str) -> bool:
+        """Tell whether a finding is suppressed on one of its statement's lines, and note that this was needed."""
+        listed = self.of(module)  # in the order of their lines
+        first, last = (bisect_left(listed, line, key=lambda item: item.span.line) for line in (lines.start, lines.stop))
+        matches = [suppression for suppression in listed[first:last] if suppression.code == code]
+        for suppression in matches:
+            suppression.used = True
+        return bool(matches)
 
 
-def _statement_lines(module: Module, where: ast.AST | Span) -> range:
+def statement_lines(module: Module, where: ast.AST | Span) -> range:
     """Return the lines of the statement around a node; of a compound statement, only those of its header."""
     if isinstance(where, Span):
         return range(where.line, where.end_line + 1)

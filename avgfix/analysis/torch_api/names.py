@@ -4,48 +4,59 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-PLUGIN = "avgfix.plugin"
-COPY = "_avgfix"
-ALL_REDUCE_AVG = "all_reduce_avg"
-FORCE_SUM = "set_force_sum_reduction_for_comms"
-WITH_FORCE_SUM = "with_force_sum"
+from avgfix.analysis.project.stamp import PLUGIN, helper_names
+
+FORCE_SUM = "set_force_sum_reduction_for_comms"  # torch's method, and the plugin's function
+OP_ENUMS = ("ReduceOp", "RedOpType", "reduce_op")
 
 
 class Collective(NamedTuple):
     name: str
     op_position: int
-    helper: str  # the plugin's function with the same arguments
+    op_keyword: str = "op"
 
 
-_COLLECTIVES = {
+COLLECTIVES = {
     collective.name: collective
     for collective in (
-        Collective("all_reduce", 1, "safe_all_reduce"),
-        Collective("all_reduce_coalesced", 1, "safe_all_reduce_coalesced"),
-        Collective("reduce", 2, "safe_reduce"),
-        Collective("reduce_scatter", 2, "safe_reduce_scatter"),
-        Collective("reduce_scatter_tensor", 2, "safe_reduce_scatter_tensor"),
-        Collective("reduce_scatter_single", 2, "safe_reduce_scatter_single"),
-        Collective("_reduce_scatter_base", 2, "safe_reduce_scatter_tensor"),
+        Collective("all_reduce", 1),
+        Collective("all_reduce_coalesced", 1),
+        Collective("reduce", 2),
+        Collective("reduce_scatter", 2),
+        Collective("reduce_scatter_tensor", 2),
+        Collective("reduce_scatter_single", 2),
+        Collective("_reduce_scatter_base", 2),
     )
 }
-_FLAT_SCATTERS = {"reduce_scatter_tensor", "reduce_scatter_single", "_reduce_scatter_base"}
+FUNCTIONAL = {
+    name: Collective(name, 2 if name == "reduce" else 1, "reduceOp")
+    for name in (
+        "all_reduce",
+        "all_reduce_coalesced",
+        "reduce",
+        *(
+            f"reduce_scatter_{shape}{kind}"
+            for shape in ("single", "tensor")
+            for kind in ("", "_autograd", "_coalesced")
+        ),
+    )
+}
+FLAT_SCATTERS = {"reduce_scatter_tensor", "reduce_scatter_single", "_reduce_scatter_base"}  # one collective, renamed
 _C10D = ("torch.distributed", "torch.distributed.distributed_c10d")
-OP_ENUMS = ("ReduceOp", "RedOpType", "reduce_op")
-HELPERS = {ALL_REDUCE_AVG, FORCE_SUM, WITH_FORCE_SUM, *(collective.helper for collective in _COLLECTIVES.values())}
+_FUNCTIONAL_MODULES = ("torch.distributed._functional_collectives", "torch.distributed.functional_collectives")
+# torch_npu wraps torch's function. verl hands it on, and so, as a rule, does a relative module that is not at hand.
+_SHARDER_RELAYS = ("torch_npu", "verl", "")
+_OTHER_SHARDERS = ("torch", "megatron", "megatron_fsdp", "avgfix")  # their other `fully_shard`s are not FSDP2's
 
 
 def collective(dotted: str) -> Collective | None:
     module, _, name = dotted.rpartition(".")
-    return _COLLECTIVES.get(name) if module in _C10D else None
+    return COLLECTIVES.get(name) if module in _C10D else None
 
 
-def common_collective(candidates: set[Collective]) -> Collective | None:
-    """Return the one collective that can stand for all, as after a test of torch's version."""
-    if len(candidates) == 1:
-        return next(iter(candidates))
-    interchangeable = candidates and {candidate.name for candidate in candidates} <= _FLAT_SCATTERS
-    return _COLLECTIVES["reduce_scatter_tensor"] if interchangeable else None
+def functional(dotted: str) -> Collective | None:
+    module, _, name = dotted.rpartition(".")
+    return FUNCTIONAL.get(name) if module in _FUNCTIONAL_MODULES else None
 
 
 def is_op_enum(dotted: str) -> bool:
@@ -53,22 +64,28 @@ def is_op_enum(dotted: str) -> bool:
 
 
 def is_avg(dotted: str) -> bool:
-    return dotted.endswith(".AVG") and is_op_enum(dotted[: -len(".AVG")])
+    return dotted.endswith(".AVG") and is_op_enum(dotted.removesuffix(".AVG"))
+
+
+def is_helper(dotted: str) -> bool:
+    return dotted.startswith(f"{PLUGIN}.")
 
 
 def is_sharder(dotted: str) -> bool:
     """Tell whether this is FSDP2's `fully_shard`, or the `replicate` that is built on it."""
-    module, _, name = dotted.rpartition(".")
-    if name == "fully_shard" and module.partition(".")[0] in ("verl", ""):
-        return True  # from a verl or a relative module that is not at hand; both pass on torch's
-    parts = module.split(".")
+    *parts, name = dotted.split(".")
     in_fsdp2 = parts[:2] == ["torch", "distributed"] and ("fsdp" in parts or "replicate_with_fsdp" in parts)
-    return in_fsdp2 and name in ("fully_shard", "replicate")
+    return name in ("fully_shard", "replicate") if in_fsdp2 else name == "fully_shard" and parts[0] in _SHARDER_RELAYS
+
+
+def may_be_sharder(dotted: str) -> bool:
+    """Tell whether this is the `fully_shard` of a library that avgfix knows nothing about."""
+    return dotted.endswith(".fully_shard") and dotted.partition(".")[0] not in _OTHER_SHARDERS
 
 
 def takes_op_by_name(dotted: str) -> bool:
     """Tell whether this part of torch reads the string "avg" as an op."""
-    markers = ("_functional_collectives", "c10d_functional", "symm_mem", "_symmetric_memory", "Partial")
+    markers = ("functional_collectives", "c10d_functional", "symm_mem", "_symmetric_memory", "Partial")
     return dotted.startswith("torch.") and any(marker in dotted for marker in markers)
 
 
@@ -76,11 +93,10 @@ def is_known(dotted: str) -> bool:
     """Tell whether a star import of a module that cannot be read brings in this name."""
     module, _, name = dotted.rpartition(".")
     return (
-        bool(collective(dotted))
+        bool(collective(dotted) or functional(dotted))
         or (is_sharder(dotted) and not module.startswith("."))
         or (module in _C10D and name in ("ReduceOp", "reduce_op"))
-        or (module == PLUGIN and name in HELPERS)
+        or (module == PLUGIN and name in helper_names())
         or (name == "Partial" and module.startswith("torch.distributed.") and "tensor" in module)
-        or (module.endswith("_functional_collectives") and "reduce" in name and name != "reduce")
         or dotted in ("torch.distributed", "torch.distributed.fsdp", "torch.distributed.distributed_c10d")
     )

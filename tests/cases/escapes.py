@@ -1,4 +1,4 @@
-"""More ways in which AVG gets out of reach."""
+"""AVG that gets out of reach: in other libraries, shared objects and callbacks."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""More places for fully_shard, and more ways in which force-sum is or is not set."""
+"""When force-sum counts as set, and the names and values by which `fully_shard` is reached."""
 
 import functools
 

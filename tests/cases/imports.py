@@ -1,4 +1,4 @@
-"""Rarer ways to reach the same functions."""
+"""Collectives reached through every kind of import."""
 
 import importlib
 import sys

@@ -1,3 +1,5 @@
+"""AVG, collectives and `fully_shard` reached by name at run time."""
+
 import inspect
 import operator
 import pydoc
@@ -71,4 +73,4 @@ def reflected_sharding(a, b, c, d, e):
     operator.attrgetter("fully_shard")(fsdp)(c)  # expect: FSDP001
     __import__("torch.distributed.fsdp", fromlist=["fully_shard"]).fully_shard(d)  # expect: FSDP001
     __import__("torch.distributed.fsdp").distributed.fsdp.fully_shard(e)  # expect: FSDP001
-    vars(e)["fully_shard"](e)
+    vars(e)["fully_shard"](e)  # expect: FSDP001

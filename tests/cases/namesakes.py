@@ -1,4 +1,4 @@
-"""Nothing here is a site either."""
+"""Things with the names of torch's, and uses of AVG that only look at it. Nothing here is a site."""
 
 import logging
 from enum import Enum

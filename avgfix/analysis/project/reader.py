@@ -1,0 +1,121 @@
+"""Reads and parses the files of one run, and lets go of those that nothing needs any more."""
+
+from __future__ import annotations
+
+import gc
+import os
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from weakref import WeakValueDictionary
+
+from avgfix.analysis.project.stamp import COPY, PLUGIN, read_stamp
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Source
+from avgfix.errors import FileError, os_cause
+from avgfix.tree.discovery import Files
+from avgfix.tree.layout import Layout
+
+_CACHED_BYTES = 8_000_000
+_PARSED_BYTES = 1_000_000  # a syntax tree is about 40 times as large as its source
+
+
+class Reader:
+    def __init__(
+        self, files: Files, layout: Layout, helper: str | None, overlay: Mapping[str, bytes] | None = None
+    ) -> None:
+        """`helper` is the module that the helpers come from. `overlay` stands in for what is on disk."""
+        self.files, self.layout, self.helper, self.overlay = files, layout, helper, overlay or {}
+        self.on_parse: Callable[[], None] = lambda: None
+        self.errors = {error.path: error for error in files.errors}
+        self._broken: dict[str, FileError] = {}
+        self._hashes: dict[str, int] = {}  # of the bytes that each file had when it was first parsed
+        self._stamped: dict[str, bool] = {}
+        self._contents: dict[str, bytes] = {}
+        self._contents_size = 0
+        # A module lives for as long as it is recent, or something refers to it.
+        self._modules: WeakValueDictionary[str, Module] = WeakValueDictionary()
+        self._recent: OrderedDict[str, Module] = OrderedDict()
+        self._recent_size = self._released_size = self._live_size = 0
+
+    def has(self, path: str) -> bool:
+        return path in self.files.targets or path in self.files.context
+
+    def fail(self, error: FileError) -> None:
+        if error.path in self.files.targets:
+            self.errors.setdefault(error.path, error)
+
+    def read(self, path: str) -> bytes:
+        if path in self.overlay:
+            return self.overlay[path]
+        try:
+            with open(path, "rb", buffering=0) as file:
+                return file.read()
+        except OSError as error:
+            raise FileError(path, f"cannot read: {os_cause(error)}") from None
+
+    def searchable(self, path: str) -> bytes:
+        """Return a file's contents for a byte search, or nothing if it cannot be read."""
+        if (data := self._contents.get(path)) is None:
+            try:
+                data = self.read(path).replace(b"\0", b"")  # so that a UTF-16 file is reported if it may hold a site
+            except FileError as error:
+                self.fail(error)
+                return b""
+            if self._contents_size < _CACHED_BYTES:
+                self._contents[path] = data
+                self._contents_size += len(data)
+        return data
+
+    def forget_contents(self) -> None:
+        self._contents.clear()
+        self._contents_size = 0
+
+    def load(self, path: str) -> Module:
+        if path in self._broken:
+            raise self._broken[path]
+        module = self._modules.get(path) or self._parse(path)
+        self._recent_size += 0 if path in self._recent else len(module.source.data)
+        self._recent[path] = module
+        self._recent.move_to_end(path)
+        while self._recent_size > _PARSED_BYTES and len(self._recent) > 1:
+            size = len(self._recent.popitem(last=False)[1].source.data)
+            self._recent_size, self._released_size = self._recent_size - size, self._released_size + size
+        if self._released_size > max(_PARSED_BYTES, self._live_size):
+            gc.collect()  # a module and its memo refer to each other
+            self._released_size, self._live_size = 0, sum(len(live.source.data) for live in self._modules.values())
+        return module
+
+    def _parse(self, path: str) -> Module:
+        self.on_parse()
+        try:
+            data = self.read(path)
+            if self._hashes.setdefault(path, hash(data)) != hash(data):
+                raise FileError(path, "it changed while avgfix was at work. Run avgfix again")
+            self._modules[path] = module = Module(Source(path, data))
+        except FileError as error:
+            self._broken[path] = FileError(path, error.cause, error.line)  # without the frames that hold its text
+            raise
+        return module
+
+    def modules(self, paths: Iterable[str], *, may_hold_site: bool = True) -> Iterator[Module]:
+        """Parse files in which to look for sites, so not the helpers' own."""
+        for path in paths:
+            try:
+                if not self.is_helper(path):
+                    yield self.load(path)
+            except FileError as error:
+                if may_hold_site:
+                    self.fail(error)
+
+    def is_helper(self, path: str) -> bool:
+        if self.helper:
+            location = path.removesuffix(".py").removesuffix(f"{os.sep}__init__")
+            root = location.removesuffix(os.sep + self.helper.replace(".", os.sep))
+            if root != location and not self.layout.is_package(root):  # or it would only end with the helper's name
+                return True
+        if path not in self._stamped:
+            self._stamped[path] = bool(read_stamp(self.searchable(path)))
+        return self._stamped[path]
+
+    def is_helper_name(self, dotted: str) -> bool:
+        return dotted in (PLUGIN, self.helper) or dotted.rpartition(".")[2] == COPY

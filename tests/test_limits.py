@@ -1,0 +1,87 @@
+"""Large and deep input, and what cannot be checked. Work is counted, not timed."""
+
+import cProfile
+import json
+import marshal
+import pstats
+import resource
+import sys
+
+import pytest
+
+from avgfix import api
+from tests.support.processes import AVGFIX, run
+from tests.support.trees import SITE, avgfix, found, report, write
+
+SHARD = "from torch.distributed.fsdp import fully_shard\n"
+COMBINE = "import torch.distributed as dist\n\n\ndef reduce_timing(x, op):\n    dist.all_reduce(x, op)\n"
+
+
+def test_a_checkout_that_is_named_like_its_package(tmp_path):
+    caller = "import torch.distributed as d\nfrom verl.timing import reduce_timing\nreduce_timing(1, d.ReduceOp.AVG)\n"
+    checkout = {"setup.py": "", "verl/__init__.py": "", "verl/timing.py": COMBINE}
+    write(write(tmp_path, {"train.py": caller}) / "third_party/verl", checkout)
+    assert found(tmp_path) == [("third_party/verl/verl/timing.py", 5, "AVG002")]
+    avgfix("apply", ".", "--strict")
+
+
+@pytest.mark.parametrize(
+    "line", ["fully_shard(m.a{})", "m{0} = fully_shard(m{0})", "d.all_reduce(m{}, d.ReduceOp.AVG)"]
+)
+def test_work_grows_as_the_sites_in_a_block(line, verl):
+    def function_calls(sites):
+        body = "".join(f"    {line.format(index)}\n" for index in range(sites))
+        write(verl, {"a.py": f"import torch.distributed as d\n{SHARD}def f(m):\n{body}"})
+        with cProfile.Profile() as profile:
+            assert len(api.plan(verl).before.findings) == sites + 1
+        return pstats.Stats(profile).total_calls
+
+    function_calls(1)  # imports LibCST
+    assert function_calls(160) < 4.4 * function_calls(40)
+
+
+@pytest.mark.parametrize(
+    "link",
+    ["from .m{0} import s{0} as s{1}", "from .m{0} import s{0}\ns{1} = s{0}", "from .m{0} import *\ns{1} = s{0}"],
+)
+def test_a_long_chain_of_reexports(link, tmp_path):
+    files = {f"m{index + 1}.py": link.format(index, index + 1) + "\n" for index in range(80)}
+    write(
+        tmp_path / "lib",
+        {**files, "__init__.py": "", "m0.py": f"{SHARD}s0 = fully_shard\n", "use.py": "from .m80 import s80\ns80(m)\n"},
+    )
+    assert found(tmp_path) == [("lib/use.py", 2, "FSDP001")]
+
+
+PEAK = "import resource, sys; from avgfix import api; assert len(api.scan(sys.argv[1]).findings) == 1"
+PEAK += "; print([line for line in open('/proc/self/status') if 'VmHWM' in line][0].split()[1])"
+
+
+@pytest.mark.slow
+def test_memory_does_not_grow_with_the_files_that_are_ruled_out(tmp_path):
+    holder = "import torch.distributed as d\nclass A:\n    op = d.ReduceOp.AVG\n"
+    holder += "    def f(self):\n        d.all_reduce(1, self.op)\n"
+    namesake = "class B:\n    op = 1\n" + "    def f(self, x):\n        return [self.op, x.a, x.b(1, 2)]\n" * 100
+    peaks = []
+    for count in (400, 800):
+        files = {"__init__.py": "", "a.py": holder, **{f"b{index}.py": namesake for index in range(count)}}
+        peaks.append(int(run([sys.executable, "-c", PEAK, write(tmp_path / f"lib{count}", files)]).stdout))
+    assert peaks[1] < 1.15 * peaks[0]
+
+
+@pytest.mark.parametrize("megabytes", [150, 400, 900])
+def test_running_out_of_memory_is_named(megabytes, verl):
+    def restrict():
+        resource.setrlimit(resource.RLIMIT_AS, (megabytes * 10**6,) * 2)
+
+    write(verl, {"large.py": SITE + "x = [a, b]\n" * 400_000})
+    assert run([*AVGFIX, "check", "verl"], expect=2, preexec_fn=restrict).stderr.startswith(
+        "error: ran out of memory in verl"
+    )
+
+
+def test_what_is_not_source_gets_a_note(verl):
+    notebook, bytecode = json.dumps({"cells": [{"source": SITE}]}), marshal.dumps(compile(SITE, "m", "exec"))
+    write(verl, {"n.ipynb": notebook, "m.pyc": bytecode, "a.pyc": bytecode, "plain.ipynb": "{}", "empty.pyc": ""})
+    assert [note.split()[0] for note in report(verl)["notes"]] == ["m.pyc", "n.ipynb"]
+    assert "n.ipynb may hold a site, and was not checked" in avgfix("apply", "verl").stderr
