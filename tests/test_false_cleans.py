@@ -1,0 +1,47 @@
+"""After a clean `check`, no AVG is sent."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.processes import environment, run
+from tests.support.programs import STAND_IN
+from tests.support.ranks import results_on_two_ranks
+from tests.support.trees import avgfix, found, write
+
+PROGRAMS = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("false_cleans").glob("*.py"))}
+ENTRY = "\n\ndef shape_main():\n    main()\n    return torch.ones(1)\n"
+
+
+@pytest.mark.slow
+def test_each_program_is_fixed_or_still_reported(tmp_path):
+    for package in ("before", "after"):
+        write(
+            tmp_path / package, {"__init__.py": "", **{f"{name}.py": text + ENTRY for name, text in PROGRAMS.items()}}
+        )
+    reported = set()
+    for name in PROGRAMS:  # each by itself, so that no program's doubt covers another's
+        alone = write(tmp_path / "alone" / name, {"__init__.py": "", f"{name}.py": PROGRAMS[name] + ENTRY})
+        assert found(alone)
+        avgfix("apply", alone, "--helper=avgfix.plugin", expect=None)
+        write(tmp_path / "after", {f"{name}.py": (alone / f"{name}.py").read_bytes()})
+        reported |= {name} if found(alone) else set()
+    modules = [f"{package}.{name}" for package in ("before", "after") for name in PROGRAMS]
+    refused = {
+        key.removesuffix(".shape_main")
+        for key, result in results_on_two_ranks(tmp_path, *modules).items()
+        if result != [1]
+    }
+    assert refused == {f"before.{name}" for name in PROGRAMS} | {f"after.{name}" for name in reported}
+    assert len(reported) <= 5
+
+
+@pytest.mark.parametrize("first_seed", [0, 200])
+def test_generated_programs(first_seed):
+    command = [sys.executable, "-m", "tests.oracle", first_seed, first_seed + 200]
+    result = run(command, cwd=ROOT, env=environment(paths=[STAND_IN]))
+    outcomes = json.loads(result.stdout)
+    assert outcomes.keys() == {"fixed", "reported"} and outcomes["fixed"] > 60, result.stderr
