@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from avgfix import api
-from avgfix.analysis.rules import RULES
+from avgfix.analysis.rules.registry import RULES
 from avgfix.cli import output
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError
@@ -98,10 +98,17 @@ def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
 @click.command()
 @_scan_options
 @click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
+@click.option("--add-ignore", is_flag=True, help="Write a suppression on each finding that needs a person.")
 def check(
-    paths: Sequence[str], installed: str | None, python: str | None, strict: bool, form: str, **options: Any
+    paths: Sequence[str],
+    installed: str | None,
+    python: str | None,
+    strict: bool,
+    form: str,
+    add_ignore: bool,
+    **options: Any,
 ) -> None:
-    """Report unpatched sites. Writes nothing.
+    """Report unpatched sites. Writes nothing, unless --add-ignore is given.
 
     Exits with 0 if it is clean, 1 if sites remain, and 2 if something could not be checked.
 
@@ -111,8 +118,14 @@ def check(
       avgfix check --installed verl --python /opt/venv/bin/python
       avgfix check . --strict --format github
     """
-    with closing(ProgressLine(sys.stderr)) as progress:
-        report = api.scan(_locate(paths, installed, python)[0], _options(**options), progress=progress)
+    targets = _locate(paths, installed, python)[0]
+    if add_ignore:
+        done = api._add_ignores(targets, _options(**options))
+        report, added = done.after, len(done.before.findings) - len(done.after.findings)
+        output.say_notes([f"suppressed {plural(added, 'finding')} in {plural(len(done.files), 'file')}"])
+    else:
+        with closing(ProgressLine(sys.stderr)) as progress:
+            report = api.scan(targets, _options(**options), progress=progress)
     if form == "text":
         output.say_findings(report.findings, sys.stdout)
     else:

@@ -43,15 +43,24 @@ def _opened(homes: set[str]) -> Iterator[tuple[dict[str, UndoRecord], Records]]:
                 os.rmdir(undo.folder)  # succeeds only if the record is gone
 
 
-def apply(changes: Sequence[Change], roots: Sequence[str]) -> None:
-    """Write the changes, all or none. This also finishes the bookkeeping of a run that was killed."""
-    with _opened({change.home for change in changes} | find_homes(roots)) as (undos, records):
+def apply(changes: Sequence[Change], roots: Sequence[str], *, starts_records: bool = True) -> None:
+    """Write the changes, all or none. This also finishes the bookkeeping of a run that was killed.
+
+    Without `starts_records`, a file goes on the undo record only if it is there already.
+    """
+    homes = find_homes([*roots, *(change.path for change in changes)])
+    with _opened({change.home for change in changes} | homes) as (undos, records):
         pending = [change for change in changes if read_if_present(change.path) != change.after]
         contents = {change.path: change.after for change in pending}
         for change in pending:
-            entries = undos[change.home].entries
+            # A file stays with the record that has it, although its package's copy may have moved.
+            undo = next((undo for undo in undos.values() if change.path in undo.entries), undos[change.home])
+            entries, owner = undo.entries, records.owner(undo.home, change.path)
             if change.path not in entries or not entries[change.path].knows(change.before):
-                owner = records.owner(change.home, change.path)
+                if not starts_records:
+                    if owner:
+                        owner.set_contents(change.path, change.after)
+                    continue
                 link = os.readlink(change.path) if os.path.islink(change.path) else None
                 entries[change.path] = Entry(change.before, link, owner.row(change.path) if owner else None)
             if not entries[change.path].is_patched(change.after):

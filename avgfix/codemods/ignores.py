@@ -1,0 +1,44 @@
+"""Writes a suppression on each finding that needs a person."""
+
+from __future__ import annotations
+
+import os
+import tokenize
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from avgfix.analysis.findings import Site
+from avgfix.analysis.project.project import Project
+from avgfix.analysis.syntax.source import Edit, Source
+from avgfix.errors import FileError, failed_check
+from avgfix.tree.change import Change
+
+_CODE = (tokenize.NAME, tokenize.OP, tokenize.NUMBER, tokenize.STRING)
+
+
+def with_ignores(project: Project, sites: Iterable[Site]) -> Iterator[Change]:
+    by_path = defaultdict(list)
+    for site in sites:
+        if not site.fixes:
+            by_path[site.path].append(site)
+    for path, file_sites in by_path.items():
+        source, folder = project.load(path).source, os.path.dirname(path)
+        after = source.edited(_comments(source, file_sites))
+        if [token[:4] for token in after.tokens(*_CODE)] != [token[:4] for token in source.tokens(*_CODE)]:
+            raise failed_check(path, "a suppression changed the code")
+        yield Change(path, source.data, after.data, (project.layout.packages_around(folder) or [folder])[-1])
+
+
+def _comments(source: Source, sites: list[Site]) -> Iterator[Edit]:
+    # A line that ends inside a string, or in a backslash, has no such token, and cannot take a comment.
+    open_lines = {token.start[0] for token in source.tokens(tokenize.NL, tokenize.NEWLINE)}
+    codes = defaultdict(set)
+    for finding, lines in ((site.finding, site.lines) for site in sites):
+        usable = sorted(open_lines.intersection(lines), key=lambda line: (line < finding.line, line))
+        if not usable:
+            raise FileError(source.path, "no line of this statement can take a comment. Split it", finding.line)
+        codes[usable[0]].add(finding.code)
+    for line, listed in codes.items():
+        text = source.lines[line - 1]
+        start, end = (source.line_start(line) + len(kept) for kept in (text.rstrip(), text.rstrip("\r\n")))
+        yield Edit(start, end, f"  # avgfix: ignore[{', '.join(sorted(listed))}]")
