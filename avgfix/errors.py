@@ -18,6 +18,10 @@ class FileError(AvgfixError):
         return f"{self.path}{f':{self.line}' if self.line else ''}: {self.cause}"
 
 
+class ReadOnlyError(FileError):
+    """A write that the file's owner, mode or file system forbids."""
+
+
 def failed_check(path: str, reason: str) -> FileError:
     return FileError(path, f"the rewrite failed its self-check, because {reason}. Please report this as a bug")
 

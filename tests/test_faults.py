@@ -92,7 +92,7 @@ def test_a_read_only_folder(folder, named, verl):
     before = snapshot(verl)
     (verl / folder).chmod(0o555)
     error = run([*unprivileged(), *AVGFIX, "apply", "verl"], expect=2).stderr
-    assert named in error and "Permission denied" in error
+    assert named in error and "Permission denied" in error and "--to DIR" in error and "avgfix.hook" in error
     assert snapshot(verl) == before and not (verl / ".avgfix").exists()
 
 

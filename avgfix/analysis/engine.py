@@ -19,6 +19,7 @@ from avgfix.analysis.syntax.suppressions import Suppressions, statement_lines
 from avgfix.analysis.torch_api import triggers
 from avgfix.errors import FileError
 from avgfix.tree.discovery import Files
+from avgfix.tree.layout import torch_around
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and its total
 
@@ -76,6 +77,7 @@ def _sites(scan: Scan, rules: list[Rule]) -> Iterator[Site]:
             lines = statement_lines(hit.module, hit.where)
             is_target = hit.module.path in scan.project.files.targets
             if is_target and not scan.suppressions.cover(hit.module, lines, rule.code):
+                hit = hit._replace(fixes=()) if torch_around(hit.module.path) else hit  # torch is never rewritten
                 yield Site(hit.module.path, _finding(scan, rule, hit), hit.fixes, lines)
         except FileError as error:
             scan.project.fail(error)

@@ -33,7 +33,9 @@ def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]
 
 _target_options = _all_of(
     click.argument("paths", nargs=-1, metavar="[PATH]..."),
-    click.option("--installed", metavar="NAME", help="Work on this installed package, in place of PATH."),
+    click.option(
+        "--installed", metavar="NAME", multiple=True, help="An installed package, in place of PATH. Repeatable."
+    ),
     click.option("--python", metavar="EXE", help="The interpreter whose environment --installed looks in."),
 )
 _scan_options = _all_of(
@@ -49,17 +51,18 @@ _scan_options = _all_of(
 _header_option = click.option("--header", metavar="TEXT", help="A comment, such as a licence, to put atop the copy.")
 
 
-def _locate(paths: Sequence[str], installed: str | None, python: str | None) -> tuple[Sequence[str], Sequence[str]]:
+def _locate(paths: Sequence[str], installed: Sequence[str], python: str | None) -> tuple[Sequence[str], Sequence[str]]:
     """Return the targets, and the module search path of the environment that they were found in."""
-    if bool(paths) == (installed is not None):
+    if bool(paths) == bool(installed):
         raise click.UsageError("Give either PATH or --installed NAME.")
-    if installed is None:
+    if not installed:
         if python:
             raise click.UsageError("--python goes with --installed.")
         return paths, ()
     from avgfix.tree.installed import find_installed
 
-    return find_installed(installed, python)
+    found = [find_installed(name, python) for name in installed]
+    return [path for item in found for path in item.paths], [path for item in found for path in item.search_path]
 
 
 def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str], **others: str | None) -> api.Options:
@@ -69,9 +72,15 @@ def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str
     return api.Options(select=codes(select), ignore=codes(ignore), exclude=exclude or None, **others)
 
 
-def _plan(paths: Sequence[str], installed: str | None, python: str | None, **options: Any) -> api.Plan:
+def _plan(
+    paths: Sequence[str], installed: Sequence[str], python: str | None, *, is_copy: bool = False, **options: Any
+) -> api.Plan:
     """Plan the rewrite, or exit with 2 if any file stands in its way."""
     targets, search_path = _locate(paths, installed, python)
+    if is_copy:
+        from avgfix.deliver import whole_packages
+
+        targets = whole_packages(targets)
     with closing(ProgressLine(sys.stderr)) as progress:
         plan = api.plan(targets, _options(**options), progress=progress, search_path=search_path)
     output.say_problems(plan.after)
@@ -98,13 +107,15 @@ def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
 @click.command()
 @_scan_options
 @click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
+@click.option("--environment", is_flag=True, help="Check every installed distribution but torch, in place of PATH.")
 @click.option("--add-ignore", is_flag=True, help="Write a suppression on each finding that needs a person.")
 def check(
     paths: Sequence[str],
-    installed: str | None,
+    installed: Sequence[str],
     python: str | None,
     strict: bool,
     form: str,
+    environment: bool,
     add_ignore: bool,
     **options: Any,
 ) -> None:
@@ -116,11 +127,18 @@ def check(
     Examples:
       avgfix check path/to/verl
       avgfix check --installed verl --python /opt/venv/bin/python
+      avgfix check --environment
       avgfix check . --strict --format github
     """
+    if environment:
+        if paths or installed or add_ignore:
+            raise click.UsageError("--environment goes with none of PATH, --installed and --add-ignore.")
+        _check_environment(python, _options(**options), form, strict)
     targets = _locate(paths, installed, python)[0]
     if add_ignore:
-        done = api._add_ignores(targets, _options(**options))
+        from avgfix.deliver import add_ignores
+
+        done = add_ignores(targets, _options(**options))
         report, added = done.after, len(done.before.findings) - len(done.after.findings)
         output.say_notes([f"suppressed {plural(added, 'finding')} in {plural(len(done.files), 'file')}"])
     else:
@@ -128,11 +146,28 @@ def check(
             report = api.scan(targets, _options(**options), progress=progress)
     if form == "text":
         output.say_findings(report.findings, sys.stdout)
-    else:
+    _finish_check(report, form, strict)
+
+
+def _check_environment(python: str | None, options: api.Options, form: str, strict: bool) -> NoReturn:
+    from avgfix.environment import check_environment, combined
+    from avgfix.report import environment
+    from avgfix.tree.installed import find_environment
+
+    python, distributions = find_environment(python)
+    with closing(ProgressLine(sys.stderr)) as progress:
+        results = list(check_environment(distributions, options, progress))
+    if form == "text":
+        print(environment.as_text(results, None if python == sys.executable else python))
+    _finish_check(combined(results), form, strict, distributions=environment.as_rows(results))
+
+
+def _finish_check(report: api.Report, form: str, strict: bool, **json_keys: object) -> NoReturn:
+    if form != "text":
         from avgfix.report import machine
 
-        render = {"json": machine.as_json, "github": machine.as_annotations, "sarif": machine.as_sarif}[form]
-        if rendered := render(report):
+        render = {"github": machine.as_annotations, "sarif": machine.as_sarif}.get(form)
+        if rendered := render(report) if render else machine.as_json(report, **json_keys):
             print(rendered)
     output.say_problems(report)
     if form in ("text", "github"):
@@ -144,7 +179,10 @@ def check(
 @_scan_options
 @_header_option
 @click.option("--diff", is_flag=True, help="Show the change, and write nothing.")
-def apply(strict: bool, diff: bool, **arguments: Any) -> None:
+@click.option(
+    "--to", "folder", metavar="DIR", help="Leave the source alone, and write a patched package or wheel here."
+)
+def apply(strict: bool, diff: bool, folder: str | None, **arguments: Any) -> None:
     """Rewrite the sites in place, all or nothing.
 
     Exits with 0 if nothing is left to do, 1 if some sites need a person, and 2 if nothing could be written.
@@ -153,15 +191,22 @@ def apply(strict: bool, diff: bool, **arguments: Any) -> None:
     Examples:
       avgfix apply path/to/verl --diff
       avgfix apply --installed verl
+      avgfix apply verl-0.9.1-py3-none-any.whl --to wheels
       avgfix apply path/to/verl --helper vendor.collectives
     """
-    plan = _plan(**arguments)
+    plan = _plan(is_copy=folder is not None, **arguments)
     if diff:
         output.say_patch(plan.patch())
         _finish_unwritten(plan, strict)
-    api.apply(plan)
+    written: Sequence[str] = plan.files
+    if folder is None:
+        api.apply(plan)
+    else:
+        from avgfix.deliver import write_copies
+
+        written = write_copies(plan, folder)
     output.say_findings(plan.after.findings, sys.stdout)
-    for path in plan.files:
+    for path in written:
         print(f"wrote {printable(path)}")
     print(_outcome(plan, "Fixed"))
     sys.exit(plan.after.exit_code(strict))
@@ -182,18 +227,20 @@ def patch(strict: bool, destination: str | None, mbox: bool, **arguments: Any) -
       avgfix patch path/to/verl -o avg.patch
       avgfix patch . --mbox | git am
     """
+    from avgfix.report.patches import advice
+
     plan = _plan(**arguments)
     if destination and destination != "-":
         output.write_file(destination, plan.patch(mbox=mbox))
     else:
         output.say_patch(plan.patch(mbox=mbox))
-    output.say_notes(plan._patch_advice(mbox=mbox))
+    output.say_notes(advice(plan._patch_root, mbox=mbox) if plan.files and not plan._targets.wheels else ())
     _finish_unwritten(plan, strict)
 
 
 @click.command()
 @_target_options
-def revert(paths: Sequence[str], installed: str | None, python: str | None) -> None:
+def revert(paths: Sequence[str], installed: Sequence[str], python: str | None) -> None:
     """Undo `apply`, byte for byte.
 
     If a file has changed since, it is named, and nothing is touched.

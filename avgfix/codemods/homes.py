@@ -15,7 +15,7 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, last_name, root_of
 from avgfix.codemods.package_names import PackageNames, Top
 from avgfix.codemods.preceding import Preceding
-from avgfix.tree.layout import is_within, upwards
+from avgfix.tree.layout import SITE_FOLDERS, is_within, upwards
 
 _INSTALL = "install avgfix wherever it runs"
 
@@ -64,6 +64,8 @@ class Homes:
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
+        if os.path.basename(parent := os.path.dirname(home)) in SITE_FOLDERS:
+            return parent
         tops = [top.folder for top in self._names.tops(home) if top.is_sure]
         return os.path.dirname((tops or [home])[0]) if tops or self.project.layout.is_package(home) else home
 

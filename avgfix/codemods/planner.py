@@ -63,6 +63,8 @@ class Planner:
 
     def patch_root(self) -> str:
         """Return the git root or, outside git, the folder that holds the targets and their packages."""
+        if not self.changes:
+            return ""
         folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.project.files.roots]
         common = os.path.commonpath([*folders, *(change.home for change in self.changes)])
         import_roots = map(self._homes.import_root, {change.home for change in self.changes})  # lazy: it reads files

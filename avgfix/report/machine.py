@@ -18,13 +18,14 @@ from avgfix.tree.discovery import absolute
 from avgfix.tree.layout import git_root, is_within
 
 
-def as_json(report: Report) -> str:
+def as_json(report: Report, **extra: object) -> str:
     document = {
         "schema": 1,
         "files_scanned": report.files_scanned,
         "findings": list(map(asdict, report.findings)),
         "errors": list(map(asdict, report.errors)),
         "notes": report.notes,
+        **extra,
     }
     return json.dumps(document, indent=2)
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from avgfix.errors import AvgfixError, FileError, os_cause
-from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_within, upwards
+from avgfix.errors import FileError, os_cause
+from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_torch, is_within, upwards
 
 SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".avgfix", ".cache", ".eggs", ".ipynb_checkpoints", ".nox", ".tox"}
 SKIPPED_FOLDERS |= {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
@@ -22,6 +22,7 @@ class Files:
     excluded: set[str] = field(default_factory=set)
     errors: list[FileError] = field(default_factory=list)
     unfollowed_links: list[str] = field(default_factory=list)
+    torches: list[str] = field(default_factory=list)  # left out of a wider target
     unparsable: list[str] = field(default_factory=list)  # notebooks, and bytecode that has no source
 
 
@@ -36,7 +37,7 @@ def is_environment(names: Iterable[str]) -> bool:
     return not {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}.isdisjoint(names)
 
 
-def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout, *, may_be_empty: bool = False) -> Files:
+def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Files:
     files = Files([absolute(path) for path in paths])
     for root in files.roots:
         if os.path.isdir(root):
@@ -56,8 +57,6 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout, *, ma
     files.errors = [error for error in files.errors if not _is_excluded(error.path, exclude, files.roots)]
     files.unfollowed_links = [link for link in files.unfollowed_links if not _is_excluded(link, exclude, files.roots)]
     files.unparsable = [path for path in files.unparsable if not _is_excluded(path, exclude, files.roots)]
-    if not (files.targets - files.excluded or files.errors or may_be_empty):
-        raise AvgfixError(f"no Python file found in {', '.join(paths)}{' that is not excluded' * bool(files.targets)}")
     files.targets -= files.excluded
     files.context = seen - files.targets
     return files
@@ -92,7 +91,9 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
             continue
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                if recurse and entry.name not in SKIPPED_FOLDERS:
+                if entry.name == "torch" and is_torch(entry.path):
+                    files.torches.append(entry.path)
+                elif recurse and entry.name not in SKIPPED_FOLDERS:
                     pending.append(entry.path)
             elif not entry.is_symlink():
                 if entry.name.endswith(".py") and entry.is_file():
@@ -119,7 +120,9 @@ def _context(files: Files, layout: Layout) -> set[str]:
             names = ["verl", *SHARED_FOLDERS]
             if is_project:
                 wanted.add((root, False))
-                names += [name for name in _list(root) if layout.is_package(os.path.join(root, name))]
+                names += [
+                    name for name in _list(root) if layout.is_package(os.path.join(root, name)) and name != "torch"
+                ]
             wanted |= {(os.path.join(root, name), True) for name in names}
     unreported = Files([])
     return {

@@ -1,45 +1,18 @@
-"""Finds an installed package, in this environment or another, without importing it."""
+"""Asks an interpreter, this one or another, what is installed for it."""
 
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from avgfix.errors import AvgfixError, os_cause
 
-# Runs in the other interpreter, which may be old and need not have avgfix.
-_FINDER = r"""
-import sys
-sys.path[:] = [entry for entry in sys.path if entry]  # the working folder is not an installation
-import importlib.metadata, importlib.util, json, os
-
-def locations(dotted):
-    top, *rest = dotted.split(".")
-    spec = importlib.util.find_spec(top) if top.isidentifier() else None  # imports nothing, as the name has no dot
-    if not spec:
-        return []
-    roots = list(spec.submodule_search_locations or []) or [os.path.splitext(spec.origin or "")[0]]
-    paths = [os.path.join(root, *rest) + ending for root in roots for ending in ("", ".py")]
-    return [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
-
-def distribution_locations(name):
-    try:
-        distribution = importlib.metadata.distribution(name)
-    except (importlib.metadata.PackageNotFoundError, ValueError):
-        return []
-    files = [file.parts for file in distribution.files or [] if file.suffix == ".py" and file.parts[0] != ".."]
-    packages = {parts[:-1] for parts in files if parts[-1] == "__init__.py"}
-    tops = {next((parts[:n] for n in range(1, len(parts)) if parts[:n] in packages), parts) for parts in files}
-    found = [str(distribution.locate_file(os.path.join(*top))) for top in tops if not top[0].startswith("_")]
-    names = (distribution.read_text("top_level.txt") or "").split()
-    return found or [path for top in names for path in locations(top)]
-
-name = sys.argv[1]
-found = locations(name.replace("-", "_")) or distribution_locations(name) or locations(name.replace("-", "."))
-print("\n" + json.dumps([sorted(found), sys.path]))
-"""
+_FINDER = os.path.join(os.path.dirname(__file__), "finder.py")
+# The working folder is not an installation.
+_BOOT = "import sys; sys.path[:] = filter(None, sys.path); exec(open(sys.argv.pop(1), 'rb').read())"
 
 
 class Installed(NamedTuple):
@@ -47,9 +20,39 @@ class Installed(NamedTuple):
     search_path: list[str]  # the environment's sys.path
 
 
+class Distribution(NamedTuple):
+    name: str
+    version: str
+    packages: dict[str, str]  # each one's path, by its import name
+
+
 def find_installed(name: str, python: str | None = None) -> Installed:
-    python = python or sys.executable
-    command = [python, "-B", "-c", _FINDER, name]
+    for candidate in _interpreters(python):
+        if (found := Installed(*_ask(candidate, name))).paths:
+            return found
+    tried = " or ".join(_interpreters(python))
+    raise AvgfixError(f"{name} is not installed for {tried}. Name the environment's interpreter with --python")
+
+
+def find_environment(python: str | None = None) -> tuple[str, list[Distribution]]:
+    """Return an interpreter and its distributions. avgfix's own is passed over if it has no torch."""
+    for candidate in _interpreters(python):
+        found = [Distribution(**entry) for entry in _ask(candidate)[0]]
+        if any("torch" in distribution.packages for distribution in found):
+            break
+    return candidate, found
+
+
+def _interpreters(python: str | None) -> list[str]:
+    """List the one that was named, or else avgfix's own and then that of the activated environment."""
+    prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
+    activated = os.path.join(prefix, "bin", "python")
+    is_another = os.path.realpath(prefix) != os.path.realpath(sys.prefix) and os.path.exists(activated)
+    return [python] if python else [sys.executable, *[activated] * is_another]
+
+
+def _ask(python: str, *arguments: str) -> tuple[Any, list[str]]:
+    command = [python, "-B", "-c", _BOOT, _FINDER, *arguments]
     try:
         result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=120, check=False)
     except OSError as error:
@@ -57,10 +60,8 @@ def find_installed(name: str, python: str | None = None) -> Installed:
     except subprocess.TimeoutExpired:
         raise AvgfixError(f"{python}: no answer within 120 seconds") from None
     try:
-        found = Installed(*json.loads(result.stdout.splitlines()[-1]))
+        answer, search_path = json.loads(result.stdout.splitlines()[-1])
     except (ValueError, IndexError, TypeError):
         said = (result.stderr.decode(errors="replace").strip().splitlines() or ["it gave no answer"])[-1]
         raise AvgfixError(f"{python}: this does not work as Python 3.8 or newer: {said}") from None
-    if not found.paths:
-        raise AvgfixError(f"{name} is not installed for {python}. Name the environment's interpreter with --python")
-    return found
+    return answer, search_path

@@ -30,6 +30,18 @@ def is_foreign(top: str) -> bool:
     return top == "torch" or top in sys.stdlib_module_names
 
 
+def is_torch(folder: str) -> bool:
+    """Tell torch itself from a subpackage of that name, such as `ray.train.torch`."""
+    parent, name = os.path.split(folder)
+    if name != "torch" or os.path.exists(os.path.join(parent, "__init__.py")):
+        return False
+    return os.path.basename(parent) in SITE_FOLDERS or os.path.isfile(os.path.join(folder, "distributed/__init__.py"))
+
+
+def torch_around(path: str) -> str | None:
+    return next(filter(is_torch, upwards(path)), None)
+
+
 def is_project_root(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, marker)) for marker in _PROJECT_MARKERS)
 

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import base64
-import csv
-import hashlib
-import io
 import os
 from itertools import islice
 
 from avgfix.tree.layout import SITE_FOLDERS, upwards
 from avgfix.tree.transaction import Write, read_if_present
+from avgfix.tree.wheels import record_row
 
 _MAX_NAMESPACE_DEPTH = 8
 
@@ -44,13 +41,7 @@ class Record:
         self._lines = [line for line in self._lines if not line.removeprefix('"').startswith(start)]
 
     def set_contents(self, file: str, data: bytes | None) -> None:
-        if data is None:
-            self.set_row(file, None)
-            return
-        checksum = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
-        row = io.StringIO()
-        csv.writer(row).writerow([os.path.relpath(file, self._site), f"sha256={checksum}", len(data)])
-        self.set_row(file, row.getvalue().rstrip("\r\n"))
+        self.set_row(file, None if data is None else record_row(os.path.relpath(file, self._site), data))
 
     def writes(self) -> list[Write]:
         data = os.fsencode("".join(self._lines))

@@ -125,7 +125,7 @@ def _users_of_copy(undo: UndoRecord, roots: Sequence[str]) -> Iterator[str]:
     outside = re.compile(rb"\b%b\._avgfix\b" % re.escape(os.fsencode(os.path.basename(undo.home))))
     parent = os.path.dirname(undo.home)
     layout = Layout()
-    files = discover([undo.home, *(root for root in roots if is_within(root, parent))], (), layout, may_be_empty=True)
+    files = discover([undo.home, *(root for root in roots if is_within(root, parent))], (), layout)
     for path in sorted(files.targets | files.context):
         data = (undo.entries[path].original if path in undo.entries else read_if_present(path)) or b""
         if b"_avgfix" in data:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import signal
@@ -11,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from avgfix.errors import FileError, os_cause
+from avgfix.errors import FileError, ReadOnlyError, os_cause
 
 _TEMPORARY = re.compile(r"\.avgfix-[0-9a-f]{8}\.(new|old)")
 
@@ -76,19 +77,20 @@ def commit(writes: Sequence[Write]) -> None:
                 os.link(write.path, _temporary(write.path, "old"), follow_symlinks=False)
             _put(write)
     except BaseException as error:
-        with _uninterrupted():
+        with uninterrupted():
             stuck = [write.path for write in reversed(started) if not _roll_back(write)]
             _clean_up(started, new_folders)
         if not isinstance(error, OSError):
             raise
         outcome = f"Run `avgfix revert` to put back {', '.join(stuck)}" if stuck else "Nothing was changed"
-        raise FileError(write.path, f"cannot write: {os_cause(error)}. {outcome}") from None
-    with _uninterrupted():
+        kind = ReadOnlyError if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS) else FileError
+        raise kind(write.path, f"cannot write: {os_cause(error)}. {outcome}") from None
+    with uninterrupted():
         _clean_up(started, [])
 
 
 @contextmanager
-def _uninterrupted() -> Iterator[None]:
+def uninterrupted() -> Iterator[None]:
     previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM})
     try:
         yield

@@ -26,3 +26,11 @@ IN_ANY_FORMAT = (
     (b"fully_shard",),
     (b"replicate_with_fsdp",),
 )
+
+# A distribution that holds none of these cannot get at torch's collectives or sharders.
+NEAR_TORCH = (
+    Trigger(b"torch", rb"torch\.distributed|from torch import"),
+    word("ReduceOp"),
+    word("fully_shard"),
+    word("verl"),
+)

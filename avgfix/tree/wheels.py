@@ -1,0 +1,133 @@
+"""Reads a wheel, and writes a patched one that is the same on every run."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from avgfix.errors import FileError, os_cause
+from avgfix.tree.transaction import Write, commit, read_if_present
+
+_MAX_BYTES = 2_000_000_000
+_NAME = re.compile(r"(?P<name>[^-]+)-(?P<version>[^-]+)(?P<tags>(?:-[^-]+){3,4}\.whl)")
+_MARK = "avgfix.json"  # in the .dist-info of a wheel that avgfix made
+_UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")  # the signatures would not hold for a patched wheel
+
+
+def is_wheel(path: str) -> bool:
+    return path.endswith(".whl") and os.path.isfile(path)
+
+
+def record_row(name: str, data: bytes) -> str:
+    row = io.StringIO()
+    csv.writer(row).writerow([name, _checksum("sha256", data), len(data)])
+    return row.getvalue().rstrip("\r\n")
+
+
+def _checksum(algorithm: str, data: bytes) -> str:
+    return f"{algorithm}={base64.urlsafe_b64encode(hashlib.new(algorithm, data).digest()).rstrip(b'=').decode()}"
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple[str, Iterator[tuple[zipfile.ZipInfo, bytes]]]]:
+    """Yield the name of a wheel's .dist-info, and its files, each checked against RECORD as it is read."""
+
+    def files() -> Iterator[tuple[zipfile.ZipInfo, bytes]]:
+        for entry in entries:
+            data, listed = archive.read(entry), hashes.get(entry.filename, "").rstrip("=")
+            if listed and listed != _checksum(listed.partition("=")[0], data):
+                raise ValueError(f"{entry.filename} does not match its hash in RECORD")
+            yield entry, data
+
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = [entry for entry in archive.infolist() if not entry.is_dir()]
+            names = {entry.filename for entry in entries}
+            for name in archive.namelist():
+                if os.path.isabs(name) or os.pardir in re.split(r"[/\\]", name):
+                    raise FileError(path, f"the path {name} in it leads out of the wheel")
+            if sum(entry.file_size for entry in entries) > _MAX_BYTES:
+                raise FileError(path, f"it unpacks to over {_MAX_BYTES // 10**9} GB, which is too large")
+            infos = [
+                name.removesuffix("/METADATA") for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)
+            ]
+            if (
+                len(infos) != 1
+                or f"{infos[0]}/RECORD" not in names
+                or len(set(map(os.path.normpath, names))) < len(entries)
+            ):
+                raise ValueError("it needs one .dist-info with METADATA and RECORD, and each path once")
+            rows = csv.reader(archive.read(f"{infos[0]}/RECORD").decode().splitlines())
+            hashes = {row[0]: row[1] for row in rows if len(row) > 1 and row[1]}
+            if missing := sorted(hashes.keys() - names):
+                raise ValueError(f"{missing[0]} is in RECORD, but not in the wheel")
+            yield infos[0], files()
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, csv.Error) as error:
+        raise FileError(path, f"this wheel is damaged: {error}") from None
+    except OSError as error:
+        raise FileError(path, f"cannot unpack: {os_cause(error)}") from None
+
+
+def unpack_source(path: str, folder: str) -> None:
+    """Check a whole wheel, and unpack the files that a scan reads."""
+    os.makedirs(folder)
+    with _opened(path) as (_, files):
+        for entry, data in files:
+            if entry.filename.endswith((".py", ".pyc", ".ipynb")):
+                os.makedirs(os.path.dirname(destination := os.path.join(folder, entry.filename)), exist_ok=True)
+                with open(destination, "xb") as file:
+                    file.write(data)
+
+
+def write_patched(path: str, changed: Mapping[str, bytes], folder: str, label: str) -> str:
+    """Write a wheel with some files changed or added, and with `label` in its local version. Return its path."""
+    parts = _NAME.fullmatch(os.path.basename(path))
+    if not parts:
+        raise FileError(path, "this is not a wheel's name, such as verl-0.9.1-py3-none-any.whl")
+    base = re.sub(r"[+.]avgfix\.\d+$", "", parts["version"])
+    version = f"{base}{'.' if '+' in base else '+'}{label}"
+    stem, contents, executables = f"{parts['name']}-{version}", {}, set()
+    with _opened(path) as (info, files):
+        own_folders = re.compile(rf"^{re.escape(info.removesuffix('.dist-info'))}(?=\.(?:dist-info|data)/)")
+        for entry, data in files:
+            contents[name := own_folders.sub(stem, entry.filename)] = data
+            executables |= {name} if entry.external_attr >> 16 & 0o100 else set()
+    info = f"{stem}.dist-info"
+    contents.update((own_folders.sub(stem, name), data) for name, data in changed.items())
+    metadata = contents[f"{info}/METADATA"]
+    contents[f"{info}/METADATA"] = re.sub(rb"(?mi)^Version:[^\r\n]*", f"Version: {version}".encode(), metadata, count=1)
+    contents[f"{info}/{_MARK}"] = b'{"version": 1}\n'
+    names = sorted(
+        contents.keys() - {f"{info}/{name}" for name in _UNLISTED}, key=lambda name: (name.startswith(info), name)
+    )
+    rows = [*(record_row(name, contents[name]) for name in names), f"{info}/RECORD,,", ""]
+    contents[f"{info}/RECORD"] = "\n".join(rows).encode()
+    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
+        for name in (*names, f"{info}/RECORD"):
+            entry = zipfile.ZipInfo(name)  # dated 1980
+            entry.external_attr = (0o100755 if name in executables else 0o100644) << 16
+            archive.writestr(entry, contents[name], zipfile.ZIP_DEFLATED)
+    destination = os.path.join(folder, stem + parts["tags"])
+    before = read_if_present(destination)
+    if before is not None and (os.path.samefile(path, destination) or not _is_ours(destination)):
+        raise FileError(
+            destination, "this is in the way, and is not a copy that avgfix made. Move it, or pick another folder"
+        )
+    commit([Write(destination, before, output.getvalue())])
+    return destination
+
+
+def _is_ours(path: str) -> bool:
+    try:
+        with _opened(path) as (info, files):
+            return f"{info}/{_MARK}" in [entry.filename for entry, _ in files]
+    except FileError:
+        return False
