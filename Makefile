@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+TORCHES ?= 2.8.0 2.16.0
 DEMO := .cache/demo
 DEMO_BIN := $(abspath .venv-demo/bin)
 
-.PHONY: demo test quick lint speed evidence
+.PHONY: demo test grpo torches quick lint speed evidence
 
 demo: .venv-demo/.ready
 	rm -rf $(DEMO)
@@ -19,7 +20,21 @@ demo: .venv-demo/.ready
 
 test: $(VENV)/.test lint
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not grpo"
+
+# Ray runs in namespaces that have only loopback, so this needs root and iproute2.
+grpo: $(VENV)/.test
+	$(BIN)/pytest -m grpo
+
+# The oldest and the newest torch, each in an environment of its own. Their CUDA builds take several GB.
+torches: $(VENV)/.test
+	for torch in $(TORCHES); do \
+	  $(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-torch-$$torch && \
+	  $(BIN)/uv pip install --quiet --python .venv-torch-$$torch/bin/python \
+	    torch==$$torch numpy --editable . -r requirements/quick.txt && \
+	  .venv-torch-$$torch/bin/pytest -q -n 2 --dist loadgroup \
+	    tests/test_torch_api.py tests/test_plugin.py tests/test_doctor.py tests/test_audit.py || exit 1; \
+	done
 
 # The edit loop: no torch, no wheels, no installs.
 quick: lint
@@ -31,6 +46,8 @@ lint: $(VENV)/.quick
 
 speed: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.environment
+	$(BIN)/python -m benchmarks.hook
 	$(BIN)/python -m benchmarks.overhead
 
 evidence: $(VENV)/.benchmarks
@@ -47,9 +64,10 @@ $(VENV)/.quick: pyproject.toml requirements/quick.txt
 	touch $@
 
 # The tests import little of these large packages, so compiling all of them would be wasted.
-$(VENV)/.test: $(VENV)/.quick requirements/torch.txt requirements/test.txt
+$(VENV)/.test: $(VENV)/.quick requirements/torch.txt requirements/test.txt requirements/no-deps.txt
 	$(PIP) -r requirements/torch.txt
 	$(PIP) --no-compile -r requirements/test.txt
+	$(PIP) --no-deps -r requirements/no-deps.txt
 	touch $@
 
 $(VENV)/.benchmarks: $(VENV)/.test requirements/benchmarks.txt

@@ -53,27 +53,34 @@ def train(verl_root, inputs, output, backend, *, ranks=2, steps=4, overrides=(),
     variables = environment(
         paths=[verl_root, HERE],
         VERL_USE_EXTERNAL_MODULES="cpu_platform",
-        VERL_PLATFORM="cpu",
-        VERL_ENGINE_DEVICE="cuda",  # this only picks the stock engine from verl's registry
-        VERL_FILE_LOGGER_PATH=str(output / "metrics.jsonl"),
-        HF_HUB_OFFLINE="1",
-        SFT_BACKEND=backend,
+        **platform_variables(backend, output),
     )
     command = [*prefix, *torchrun(ranks), "-m", "verl.trainer.sft_trainer", *settings, *overrides]
     result = run(command, expect=None, timeout=240 + 4 * steps, env=variables, cwd=output)
-    return Training(result.returncode, result.stdout + result.stderr, _metrics(output), _weights(output))
+    metrics = read_metrics(output, ("train/loss", "train/grad_norm", "val/loss").__contains__)
+    return Training(result.returncode, result.stdout + result.stderr, metrics, digest_weights(output))
 
 
-def _metrics(output):
+def platform_variables(backend, output):
+    return {
+        "VERL_PLATFORM": "cpu",
+        "VERL_ENGINE_DEVICE": "cuda",  # this only picks the stock engine from verl's registry
+        "VERL_FILE_LOGGER_PATH": str(output / "metrics.jsonl"),
+        "HF_HUB_OFFLINE": "1",
+        "TRAINING_BACKEND": backend,
+    }
+
+
+def read_metrics(output, is_wanted):
     metrics = {}
     log = output / "metrics.jsonl"
     for line in log.read_text().splitlines() if log.exists() else ():
         for name, value in json.loads(line)["data"].items():
-            if name in ("train/loss", "train/grad_norm", "val/loss"):
+            if is_wanted(name):
                 metrics.setdefault(name, []).append(value)
     return metrics
 
 
-def _weights(output):
-    shards = sorted(output.glob("checkpoints/*/model_*.pt"))
+def digest_weights(output):
+    shards = sorted(output.glob("checkpoints/**/model_*.pt"))
     return json.loads(run([sys.executable, HERE / "digest_weights.py", *shards]).stdout) if shards else {}

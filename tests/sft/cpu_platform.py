@@ -1,4 +1,4 @@
-"""A CPU platform for verl, which loads it through VERL_USE_EXTERNAL_MODULES. SFT_BACKEND picks the backend."""
+"""A CPU platform for verl, which loads it through VERL_USE_EXTERNAL_MODULES. TRAINING_BACKEND picks the backend."""
 
 import contextlib
 import os
@@ -11,7 +11,7 @@ from verl.plugin.platform.platform_manager import PlatformRegistry
 
 from avgfix.verify import simulated
 
-BACKEND = "gloo" if os.environ["SFT_BACKEND"] == "gloo" else simulated.register(os.environ["SFT_BACKEND"])
+BACKEND = "gloo" if os.environ["TRAINING_BACKEND"] == "gloo" else simulated.register(os.environ["TRAINING_BACKEND"])
 
 
 def _gives(value):

@@ -1,4 +1,4 @@
-"""Writes a random 2-layer Qwen2, a byte-level tokenizer, and sums to learn. Arguments: a folder and a seed."""
+"""Writes a random 2-layer Qwen2, a tokenizer, sums for SFT and prompts for GRPO. Arguments: a folder and a seed."""
 
 import random
 import sys
@@ -37,3 +37,11 @@ for name, count in (("train", 240), ("val", 12)):
         for a, b in pairs
     ]
     pandas.DataFrame({"messages": chats}).to_parquet(folder / f"{name}.parquet")
+
+for name, count in (("train", 400), ("val", 4)):
+    common = {"data_source": "digits", "reward_model": {"style": "rule", "ground_truth": ""}}
+    rows = [
+        {**common, "prompt": [{"role": "user", "content": f"{index}?"}], "extra_info": {"index": index}}
+        for index in range(count)
+    ]
+    pandas.DataFrame(rows).to_parquet(folder / f"prompts-{name}.parquet")
