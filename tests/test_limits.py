@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from avgfix import api
+from avgfix.analysis.semantic import flow
 from tests.support.processes import AVGFIX, run
 from tests.support.trees import SITE, avgfix, found, report, write
 
@@ -85,3 +86,20 @@ def test_what_is_not_source_gets_a_note(verl):
     write(verl, {"n.ipynb": notebook, "m.pyc": bytecode, "a.pyc": bytecode, "plain.ipynb": "{}", "empty.pyc": ""})
     assert [note.split()[0] for note in report(verl)["notes"]] == ["m.pyc", "n.ipynb"]
     assert "n.ipynb may hold a site, and was not checked" in avgfix("apply", "verl").stderr
+
+
+@pytest.mark.parametrize(
+    ("op", "call", "expected"),
+    [
+        ("d.ReduceOp.AVG", "d.all_reduce(x, op)", "AVG004"),
+        ("'avg'", "funcol.all_reduce(x, op, None)", "AVG006"),
+    ],
+)
+def test_a_value_that_outruns_the_limit_on_work_is_still_reported(op, call, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(flow, "_REGIONS_WORK", 0)
+    monkeypatch.setattr(flow, "_OWN_WORK", 0)
+    head = "import torch.distributed as d\nimport torch.distributed._functional_collectives as funcol\n"
+    files = {f"m{n}.py": f"from .m{n + 1} import f{n + 1}\ndef f{n}(x, op):\n    f{n + 1}(x, op)\n" for n in range(30)}
+    files["m30.py"] = f"{head}def f30(x, op):\n    {call}\n"
+    write(tmp_path / "lib", {**files, "__init__.py": f"{head}from .m0 import f0\nf0(1, {op})\n"})
+    assert [code for *_, code in found(tmp_path)] == [expected]

@@ -16,6 +16,7 @@ from avgfix.tree.discovery import Files
 from avgfix.tree.layout import Layout
 
 _CACHED_BYTES = 8_000_000
+_SEARCHES_PER_PARSE = 200  # about how much longer it takes to parse a file than to search it
 _PARSED_BYTES = 1_000_000  # a syntax tree is about 40 times as large as its source
 
 
@@ -26,6 +27,7 @@ class Reader:
         """`helper` is the module that the helpers come from. `overlay` stands in for what is on disk."""
         self.files, self.layout, self.helper, self.overlay = files, layout, helper, overlay or {}
         self.on_parse: Callable[[], None] = lambda: None
+        self.work = 0  # done so far, in searches of a file
         self.errors = {error.path: error for error in files.errors}
         self._broken: dict[str, FileError] = {}
         self._hashes: dict[str, int] = {}  # of the bytes that each file had when it was first parsed
@@ -55,6 +57,7 @@ class Reader:
 
     def searchable(self, path: str) -> bytes:
         """Return a file's contents for a byte search, or nothing if it cannot be read."""
+        self.work += 1
         if (data := self._contents.get(path)) is None:
             try:
                 data = self.read(path).replace(b"\0", b"")  # so that a UTF-16 file is reported if it may hold a site
@@ -87,6 +90,7 @@ class Reader:
 
     def _parse(self, path: str) -> Module:
         self.on_parse()
+        self.work += _SEARCHES_PER_PARSE
         try:
             data = self.read(path)
             if self._hashes.setdefault(path, hash(data)) != hash(data):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.rules.sources import Form, sources
 from avgfix.analysis.semantic.facts import ITERATED, Fact, Use
-from avgfix.analysis.semantic.flow import Flow
+from avgfix.analysis.semantic.flow import TOO_WIDE, Flow
 from avgfix.analysis.semantic.tracked import Certainty, Tracked
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.nodes import last_name
@@ -26,6 +26,7 @@ class Journey:
     source: Place
     value: Tracked
     is_used: bool = False  # it is surely compared, printed or given to a helper
+    is_cut_short: bool = False  # by the limit on work
     sinks: list[Fact] = field(default_factory=list)  # it is passed to torch or to a helper
     escapes: list[Fact] = field(default_factory=list)  # those that are sure, or look like a reduction
     doubt: Fact | None = None  # the first of the other escapes. They can be many, and one is enough to warn.
@@ -40,6 +41,7 @@ def _travel(scan: Scan, journey: Journey) -> Journey:
     for fact in flow:
         use, module, node, value, detail, _ = fact
         is_sure = value.certainty is Certainty.SURE
+        journey.is_cut_short |= detail == TOO_WIDE
         if use in (Use.TESTED, Use.IDENTIFIED, Use.PRINTED):
             journey.is_used |= is_sure or journey.value.certainty is not Certainty.SURE
             if use is Use.PRINTED and (value.certainty > Certainty.FAINT or value.kind is Form.TEXT):

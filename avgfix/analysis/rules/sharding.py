@@ -20,7 +20,7 @@ from avgfix.analysis.torch_api import names, triggers
 
 TRIGGERS = (triggers.SHARD, triggers.REPLICATE)
 _INSPECTORS = ("inspect.", "functools.wraps", "functools.update_wrapper", "unittest.mock.", "builtins.id")
-_ONLY_NAMES_IT = ("hasattr", "setattr", "delattr", "patch", "object", "print", "add_argument")
+_ONLY_NAMES_IT = ("hasattr", "setattr", "delattr", "patch", "object", "print", "add_argument", "getLogger")
 _LOOKS_UP = re.compile(r"^(getattr|attrgetter|vars|globals|__dict__)$|import")
 _PATH = re.compile(r"(?:torch|torch_npu|verl)[\w.]*[.:]fully_shard")
 
@@ -152,9 +152,8 @@ def _loaded_by_name(scan: Scan, module: Module) -> Iterator[tuple[Place, Tracked
     for text in [text for text in module.strings if text == "fully_shard" or _PATH.fullmatch(text)]:
         for string in module.strings[text]:
             uses = [Place(module, string)]
-            if isinstance(statement := module.parent[string], ast.Assign) and isinstance(
-                statement.targets[0], ast.Name
-            ):
+            statement = module.parent[string]
+            if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
                 readers = scan.references.readers(Place(module, statement.targets[0]), Certainty.DOUBTFUL)
                 uses = [place for place, _ in readers]
             yield from filter(None, (_loaded(scan, *use, is_path=text != "fully_shard") for use in uses))

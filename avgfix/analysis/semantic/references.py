@@ -23,6 +23,7 @@ class References:
     def __init__(self, project: Project, library_has: Callable[[str], bool], faint_reach: Trigger) -> None:
         """A faint value is sought only in the files that hold `faint_reach`, or a string would lead everywhere."""
         self.project, self._faint_reach = project, faint_reach
+        self.work_at_start = project.work
         self.resolver = Resolver(project, library_has)
 
     def modules_with(self, trigger: Trigger, near: Module, certainty: Certainty) -> Iterator[Module]:
