@@ -1,4 +1,4 @@
-# avgfix plugin: revision 2, code 3332af05892bfc52
+# avgfix plugin: revision 2, code c461c5f315584f0e
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -34,6 +34,7 @@ __all__ = [
     "safe_reduce_scatter_tensor",
     "set_force_sum_reduction_for_comms",
     "with_force_sum",
+    "with_safe_avg",
 ]
 
 _T = TypeVar("_T")
@@ -49,31 +50,33 @@ _WIDER: Any = torch and {
 }
 
 
-def all_reduce_avg(tensor: torch.Tensor, group: Any = None, async_op: bool = False) -> Any:
+def all_reduce_avg(tensor: torch.Tensor, group: Any = None, async_op: bool = False, **kwargs: Any) -> Any:
     """Average `tensor` over the group, in place. Returns the backend's Work if `async_op`, else None."""
-    return safe_all_reduce(tensor, _AVG, group, async_op)
+    return _in_place(dist.all_reduce, tensor, _AVG, group, async_op, kwargs)
 
 
-def safe_all_reduce(tensor: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False) -> Any:
+def safe_all_reduce(
+    tensor: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False, **kwargs: Any
+) -> Any:
     """`torch.distributed.all_reduce`, with an AVG that works on every backend."""
-
-    def launch(tensors: list[torch.Tensor], op: Any) -> Any:
-        return dist.all_reduce(tensors[0], op=op, group=group, async_op=async_op)
-
-    return _reduce_in_place(launch, [tensor], op, group, async_op)
+    return _in_place(dist.all_reduce, tensor, op, group, async_op, kwargs)
 
 
-def safe_all_reduce_coalesced(tensors: Any, op: Any = _SUM, group: Any = None, async_op: bool = False) -> Any:
+def safe_all_reduce_coalesced(
+    tensors: Any, op: Any = _SUM, group: Any = None, async_op: bool = False, **kwargs: Any
+) -> Any:
     """`torch.distributed.all_reduce_coalesced`, with an AVG that works on every backend."""
-
-    def launch(tensors: Any, op: Any) -> Any:
-        return dist.all_reduce_coalesced(tensors, op=op, group=group, async_op=async_op)
-
-    if not _is_avg(op):
-        return launch(tensors, op)
     listed = [tensors] if isinstance(tensors, torch.Tensor) else tensors
-    # A tensor that is listed twice must be divided once.
-    return _reduce_in_place(launch, list({id(tensor): tensor for tensor in listed}.values()), op, group, async_op)
+    op, size = _route(op, listed[0], group) if listed else (op, 1)
+    if size == 1:
+        return dist.all_reduce_coalesced(tensors, op=op, group=group, async_op=async_op, **kwargs)
+    listed = list({id(tensor): tensor for tensor in listed}.values())  # one that is listed twice is divided once
+    is_deferred = _is_deferred(listed, group, async_op)
+    totals = [tensor.data.div_(size) if is_deferred else _summable(tensor) for tensor in listed]
+    work = dist.all_reduce_coalesced(totals, op=op, group=group, async_op=async_op, **kwargs)
+    for index, total in enumerate(() if is_deferred else totals):
+        _store_mean(listed[index], total, size)
+    return work
 
 
 def safe_reduce(
@@ -83,43 +86,66 @@ def safe_reduce(
     group: Any = None,
     async_op: bool = False,
     group_dst: int | None = None,
+    **kwargs: Any,
 ) -> Any:
     """`torch.distributed.reduce`, with an AVG that works on every backend."""
-    newer_arguments = {} if group_dst is None else {"group_dst": group_dst}
-
-    def launch(tensors: list[torch.Tensor], op: Any) -> Any:
-        return dist.reduce(tensors[0], dst=dst, op=op, group=group, async_op=async_op, **newer_arguments)
-
-    if _is_avg(op) and _divisor([tensor], op, group) is not None:
-        is_destination = dist.get_rank() == dst if group_dst is None else dist.get_rank(group) == group_dst
-        if not is_destination:
-            tensor = tensor.detach().clone()  # NCCL leaves a sender's tensor alone, and callers rely on it
-    return _reduce_in_place(launch, [tensor], op, group, async_op)
+    if _route(op, tensor, group)[1] > 1 and (
+        dist.get_rank() != dst if group_dst is None else dist.get_rank(group) != group_dst
+    ):
+        tensor = tensor.detach().clone()  # NCCL leaves a sender's tensor alone, and callers rely on it
+    destination = {"dst": dst} if group_dst is None else {"dst": dst, "group_dst": group_dst}
+    return _in_place(dist.reduce, tensor, op, group, async_op, {**destination, **kwargs})
 
 
 def safe_reduce_scatter(
-    output: torch.Tensor, input_list: list[torch.Tensor], op: Any = _SUM, group: Any = None, async_op: bool = False
+    output: torch.Tensor, input_list: Any, op: Any = _SUM, group: Any = None, async_op: bool = False, **kwargs: Any
 ) -> Any:
     """`torch.distributed.reduce_scatter`, with an AVG that works on every backend."""
-
-    def launch(output: torch.Tensor, inputs: list[torch.Tensor], op: Any) -> Any:
-        return dist.reduce_scatter(output, inputs, op=op, group=group, async_op=async_op)
-
-    return _reduce_into(launch, output, input_list, op, group, async_op)
+    return _into(dist.reduce_scatter, output, input_list, op, group, async_op, kwargs)
 
 
 def safe_reduce_scatter_tensor(
-    output: torch.Tensor, input: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False
+    output: torch.Tensor, input: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False, **kwargs: Any
 ) -> Any:
     """`torch.distributed.reduce_scatter_tensor`, with an AVG that works on every backend."""
-    return _reduce_scatter_flat(("reduce_scatter_tensor", "reduce_scatter_single"), output, input, op, group, async_op)
+    # torch is renaming this collective, so either name may be missing.
+    collective = dist.reduce_scatter_tensor if hasattr(dist, "reduce_scatter_tensor") else dist.reduce_scatter_single
+    return _into(collective, output, input, op, group, async_op, kwargs)
 
 
 def safe_reduce_scatter_single(
-    output: torch.Tensor, input: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False
+    output: torch.Tensor, input: torch.Tensor, op: Any = _SUM, group: Any = None, async_op: bool = False, **kwargs: Any
 ) -> Any:
     """`torch.distributed.reduce_scatter_single`, with an AVG that works on every backend."""
-    return _reduce_scatter_flat(("reduce_scatter_single", "reduce_scatter_tensor"), output, input, op, group, async_op)
+    collective = dist.reduce_scatter_single if hasattr(dist, "reduce_scatter_single") else dist.reduce_scatter_tensor
+    return _into(collective, output, input, op, group, async_op, kwargs)
+
+
+def with_safe_avg(collective: Any) -> Any:
+    """Return one of torch's functional collectives, with an "avg" that works on every backend."""
+    name = collective.__name__
+    first = "inputs" if "scatter" in name and name.endswith("coalesced") else "self"
+    middle = (
+        ["dst", "reduceOp"] if name == "reduce" else ["reduceOp", "scatter_dim"] if "scatter" in name else ["reduceOp"]
+    )
+    parameters = [first, *middle, "group", "tag"]  # spelled out, because torch.compile cannot trace `inspect`
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        given = {**{parameters[index]: value for index, value in enumerate(args)}, **kwargs}
+        op, inputs = given["reduceOp"], given[first]
+        tensors = [inputs] if isinstance(inputs, torch.Tensor) else inputs
+        is_avg = op.lower() == "avg" if isinstance(op, str) else _is_avg(op)
+        size = _functional_divisor(tensors[0], given["group"], given.get("tag", "")) if is_avg and tensors else 0
+        if not size:
+            return collective(*args, **kwargs)
+        given["reduceOp"] = "sum"
+        given[first] = _each(lambda tensor: _summable(tensor) if _is_integer(tensor) else tensor / size, inputs)
+        results = collective(**given)  # dividing first keeps them lazy, but would be wrong for integers
+        if isinstance(inputs, torch.Tensor):
+            return _finished(results, inputs, size)
+        return [_finished(results[index], tensor, size) for index, tensor in enumerate(inputs)]
+
+    return call
 
 
 def set_force_sum_reduction_for_comms(module: _T) -> _T:
@@ -170,7 +196,6 @@ def _constant_when_compiled(function: _T) -> _T:
     return function
 
 
-@_constant_when_compiled
 def _mode() -> str:
     mode = os.environ.get("AVGFIX_MODE") or "auto"
     if mode not in ("auto", "emulate", "native"):
@@ -185,59 +210,90 @@ def _is_avg(op: Any) -> bool:
 
 def _backend(group: Any, device_type: str) -> str:
     """Name the backend that serves a device in a group, which may be made as `cpu:gloo,xpu:xccl`."""
-    for entry in dist.get_backend_config(group).split(","):
-        device, _, backend = entry.rpartition(":")
-        if device in (device_type, ""):
-            return backend
-    return ""
+    return _pick_backend(dist.get_backend_config(group), device_type)
 
 
-@_constant_when_compiled
+@functools.cache
+def _pick_backend(config: str, device_type: str) -> str:
+    entries = (entry.rpartition(":") for entry in config.split(","))
+    name = next((backend for device, _, backend in entries if device in (device_type, "")), "")
+    return name.partition("-")[0].removesuffix("2")  # nccl2 and nccl-lazy are NCCL too
+
+
 def _keeps_native(mode: str, group: Any, device_type: str) -> bool:
     return mode == "native" or (mode == "auto" and _backend(group, device_type) == dist.Backend.NCCL)
 
 
-def _divisor(tensors: list[torch.Tensor], op: Any, group: Any) -> int | None:
-    """Return what to divide a SUM by, or None where the call goes to torch as it is."""
-    if not _is_avg(op) or not tensors:
-        return None
-    mode = _mode()
-    size = dist.get_world_size(group)
-    if size < 0:  # this rank is outside the group
-        return None
-    if tensors[0].dtype == torch.bool:
+@_constant_when_compiled
+def _divisor(group: Any, device_type: str) -> int:
+    """Return what to divide a SUM by, or 0 where AVG goes to torch as it is."""
+    mode, size = _mode(), dist.get_world_size(group)
+    # A rank outside the group gets -1. One rank takes SUM: NCCL before 2.29.7 drops elements from a one-rank AVG.
+    return 0 if size < 0 or (size > 1 and _keeps_native(mode, group, device_type)) else size
+
+
+@_constant_when_compiled
+def _named_divisor(group_name: Any, device_type: str) -> int:
+    return _divisor(torch._C._distributed_c10d._resolve_process_group(group_name), device_type)
+
+
+def _functional_divisor(tensor: torch.Tensor, group: Any, tag: str) -> int:
+    import torch.distributed._functional_collectives as funcol
+
+    _require_a_number(tensor)
+    group = (funcol._resolve_group if hasattr(funcol, "_resolve_group") else funcol._resolve_group_name)(group, tag)
+    return _named_divisor(group if isinstance(group, str) else group.group_name, tensor.device.type)
+
+
+def _finished(result: torch.Tensor, given: torch.Tensor, size: int) -> torch.Tensor:
+    return result.div(size, rounding_mode="trunc").to(given.dtype) if _is_integer(given) else result
+
+
+def _route(op: Any, tensor: torch.Tensor, group: Any) -> tuple[Any, int]:
+    """Return the op to send, and what to divide by."""
+    if op is not _AVG and not _is_avg(op):
+        return op, 1
+    _require_a_number(tensor)
+    size = _divisor(group, "cpu" if tensor.is_cpu else tensor.device.type)
+    return (_SUM, size) if size else (op, 1)
+
+
+def _require_a_number(tensor: torch.Tensor) -> None:
+    if tensor.dtype == torch.bool:
         raise TypeError("Cannot average a tensor of dtype torch.bool")
-    # One rank takes SUM everywhere: NCCL before 2.29.7 drops elements from a one-rank AVG.
-    return None if size > 1 and _keeps_native(mode, group, tensors[0].device.type) else size
-
-
-def _must_divide_first(tensor: torch.Tensor, group: Any, async_op: bool) -> bool:
-    """Tell whether the sum arrives only after the call has returned."""
-    coalescing = dist.distributed_c10d._world.pg_coalesce_state
-    deferred = async_op or (bool(coalescing) and (group or dist.group.WORLD) in coalescing)
-    if deferred and _is_integer(tensor):
-        raise TypeError(
-            f"Cannot average {tensor.dtype} asynchronously or in a coalescing block without native AVG: "
-            "use a plain synchronous call, or a floating-point tensor"
-        )
-    return deferred
-
-
-def _require_dense(tensor: torch.Tensor) -> None:
-    """Refuse a view with gaps, which NCCL rejects and for which gloo writes to the wrong elements."""
-    if tensor.layout == torch.strided and not tensor.is_contiguous():
-        by_stride = sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-        if not tensor.permute(by_stride).is_contiguous():
-            raise ValueError("Cannot average a view with gaps asynchronously: use a synchronous call, or a copy")
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:
     return not (tensor.dtype.is_floating_point or tensor.dtype.is_complex)
 
 
+def _is_deferred(tensors: list[torch.Tensor], group: Any, async_op: bool) -> bool:
+    """Tell whether the sum arrives only after the call has returned, so that the division must come first."""
+    coalescing = dist.distributed_c10d._world.pg_coalesce_state
+    if not async_op and not (coalescing and (group or dist.group.WORLD) in coalescing):
+        return False
+    for tensor in tensors:
+        if _is_integer(tensor):
+            raise TypeError(
+                f"Cannot average {tensor.dtype} asynchronously or in a coalescing block without native AVG: "
+                "use a plain synchronous call, or a floating-point tensor"
+            )
+        # NCCL rejects a view with gaps, and gloo writes to the wrong elements.
+        if (
+            _is_scattered(tensor)
+            and not tensor.permute(sorted(range(tensor.dim()), key=tensor.stride)[::-1]).is_contiguous()
+        ):
+            raise ValueError("Cannot average a view with gaps asynchronously: use a synchronous call, or a copy")
+    return True
+
+
+def _is_scattered(tensor: torch.Tensor) -> bool:
+    return tensor.layout == torch.strided and not tensor.is_contiguous()
+
+
 def _summable(tensor: torch.Tensor) -> torch.Tensor:
     """Return the tensor, or a copy where a backend could not sum it safely as it is."""
-    if tensor.dtype in _WIDER or (tensor.layout == torch.strided and not tensor.is_contiguous()):
+    if tensor.dtype in _WIDER or _is_scattered(tensor):
         return tensor.detach().to(_WIDER.get(tensor.dtype, tensor.dtype)).contiguous()
     return tensor
 
@@ -249,50 +305,32 @@ def _store_mean(tensor: torch.Tensor, total: torch.Tensor, size: int) -> None:
         tensor.data.copy_(mean)
 
 
-def _reduce_in_place(
-    launch: Callable[..., Any], tensors: list[torch.Tensor], op: Any, group: Any, async_op: bool
-) -> Any:
-    size = _divisor(tensors, op, group)
-    if size is None or size == 1:
-        return launch(tensors, op if size is None else _SUM)
-    if _must_divide_first(tensors[0], group, async_op):
-        for tensor in tensors:
-            _require_dense(tensor)
-        for tensor in tensors:
-            tensor.data.div_(size)
-        return launch(tensors, _SUM)
-    totals = [_summable(tensor) for tensor in tensors]
-    result = launch(totals, _SUM)
-    for index, total in enumerate(totals):
-        _store_mean(tensors[index], total, size)
-    return result
+def _each(function: Callable[..., Any], tensors: Any) -> Any:
+    return function(tensors) if isinstance(tensors, torch.Tensor) else [function(tensor) for tensor in tensors]
 
 
-def _reduce_into(
-    launch: Callable[..., Any], output: torch.Tensor, inputs: list[torch.Tensor], op: Any, group: Any, async_op: bool
-) -> Any:
-    size = _divisor([output], op, group)
-    if size is None or size == 1:
-        return launch(output, inputs, op if size is None else _SUM)
-    if _must_divide_first(output, group, async_op):
-        _require_dense(output)
-        return launch(output, [(tensor.detach() / size).contiguous() for tensor in inputs], _SUM)
-    total = _summable(output)
-    result = launch(total, [_summable(tensor) for tensor in inputs], _SUM)
-    _store_mean(output, total, size)
-    return result
+def _in_place(collective: Any, tensor: torch.Tensor, op: Any, group: Any, async_op: bool, kwargs: Any) -> Any:
+    op, size = _route(op, tensor, group)
+    if size > 1 and not _is_deferred([tensor], group, async_op):
+        total = _summable(tensor)
+        work = collective(total, op=op, group=group, async_op=async_op, **kwargs)
+        _store_mean(tensor, total, size)
+        return work
+    if size > 1:
+        tensor.data.div_(size)
+    return collective(tensor, op=op, group=group, async_op=async_op, **kwargs)
 
 
-def _reduce_scatter_flat(
-    names: tuple[str, str], output: torch.Tensor, input: torch.Tensor, op: Any, group: Any, async_op: bool
-) -> Any:
-    # torch is renaming this collective, so either name may be missing.
-    collective = getattr(dist, names[0] if hasattr(dist, names[0]) else names[1])
-
-    def launch(output: torch.Tensor, inputs: list[torch.Tensor], op: Any) -> Any:
-        return collective(output, inputs[0], op=op, group=group, async_op=async_op)
-
-    return _reduce_into(launch, output, [input], op, group, async_op)
+def _into(collective: Any, output: torch.Tensor, inputs: Any, op: Any, group: Any, async_op: bool, kwargs: Any) -> Any:
+    op, size = _route(op, output, group)
+    if size > 1 and not _is_deferred([output], group, async_op):
+        total = _summable(output)
+        work = collective(total, _each(_summable, inputs), op=op, group=group, async_op=async_op, **kwargs)
+        _store_mean(output, total, size)
+        return work
+    if size > 1:
+        inputs = _each(lambda tensor: (tensor.detach() / size).contiguous(), inputs)
+    return collective(output, inputs, op=op, group=group, async_op=async_op, **kwargs)
 
 
 def _force_sum(module: Any, mode: str) -> None:
@@ -309,7 +347,7 @@ def _force_sum(module: Any, mode: str) -> None:
         _warn_of_old_torch()
         return
     module.set_force_sum_reduction_for_comms(True)
-    if tuple(int(part) for part in torch.__version__.split(".")[:2]) >= (2, 10):
+    if (2, 10) <= tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 16):
         for param_group in param_groups:
             if getattr(param_group.mesh_info, "shard_mesh_size", 1) == 1:
                 param_group.__class__ = _dividing_once(param_group.__class__)
@@ -328,8 +366,8 @@ def _warn_of_old_torch() -> None:
 def _dividing_once(base: type) -> type:
     """Subclass FSDP2's parameter group so that force-sum reads as off while a divide factor is set.
 
-    On a shard group of one rank, torch applies the factor twice under force-sum. Without the flag it applies the
-    factor once and uses only SUM. A property holds whichever of the two is set first, and through whichever module.
+    On a shard group of one rank, torch 2.10 to 2.15 apply the factor twice under force-sum. Without the flag they
+    apply it once, and use only SUM. A property holds whichever of the two is set first, and through whichever module.
     """
     flag = "force_sum_reduction_for_comms"
     if isinstance(getattr(base, flag, None), property):

@@ -1,4 +1,4 @@
-"""Measures what `all_reduce_avg` adds to the bare collective, on a process group that communicates nothing."""
+"""Times `all_reduce_avg` beside a hand-written SUM and `div_`, on a process group that communicates nothing."""
 
 import statistics
 import timeit
@@ -20,12 +20,14 @@ def microseconds(*functions):
 
 def row(dtype, async_op):
     tensor = torch.zeros(8, dtype=dtype)
-    bare, helper = microseconds(
-        lambda: dist.all_reduce(tensor, op=dist.ReduceOp.AVG, async_op=async_op),
-        lambda: all_reduce_avg(tensor, async_op=async_op),
-    )
+
+    def by_hand():
+        dist.all_reduce(tensor, op=dist.ReduceOp.SUM, async_op=async_op)
+        tensor.div_(dist.get_world_size())
+
+    plain, helper = microseconds(by_hand, lambda: all_reduce_avg(tensor, async_op=async_op))
     name = f"{str(dtype).removeprefix('torch.')}, {'async' if async_op else 'sync'}"
-    return name, f"{bare:.1f}", f"{helper:.1f}", f"{helper - bare:.1f}"
+    return name, f"{plain:.1f}", f"{helper:.1f}", f"{helper / plain:.2f}"
 
 
 def main():
@@ -33,7 +35,7 @@ def main():
     dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=8)
     cases = [(torch.float32, False), (torch.float32, True), (torch.bfloat16, False), (torch.float16, False)]
     print(f"torch {torch.__version__}\n")
-    print(table(["Call", "Bare, µs", "`all_reduce_avg`, µs", "Added, µs"], [row(*case) for case in cases]))
+    print(table(["Call", "By hand, µs", "`all_reduce_avg`, µs", "Ratio"], [row(*case) for case in cases]))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
 """Where the helpers come from: the copy and its package, `--helper`, and the copy's stamp."""
 
 import ast
+import json
 import re
 import sys
 
 import pytest
 
 from avgfix.analysis.project.stamp import current_revision, fingerprint, plugin_source, read_stamp
+from tests.support import ROOT
 from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write
 
 # A change to the plugin's code needs a new revision: add a line here, and put both values in its stamp.
-RELEASED = {1: "e3639f1b7ab1ad96", 2: "3332af05892bfc52"}
+RELEASED = {1: "e3639f1b7ab1ad96", 2: "c461c5f315584f0e"}
 
 SELF = "from verl.m import mean\n"
 LAYOUTS = {
@@ -188,6 +190,28 @@ def stamped(revision, extra=""):
 
 def levels(root):
     return [(item["code"], item["level"], item["fixable"]) for item in report(root)["findings"]]
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "from verl._avgfix import all_reduce_avg\nall_reduce_avg(x, config=c)\n",
+        "from verl import _avgfix\n_avgfix.safe_reduce(x, 0, config=c)\n",
+        "from ._avgfix import with_safe_avg as safe\nsafe(f)\n",
+    ],
+)
+def test_a_call_that_the_old_copy_cannot_serve_is_an_error_until_it_is_refreshed(use, tmp_path):
+    write(tmp_path, {**json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()), "verl/new.py": use})
+    assert levels(tmp_path) == [("FIX001", "warning", True), ("FIX001", "error", True)]
+    avgfix("apply", ".", "--strict")
+
+
+def test_a_helper_must_take_the_calls_keywords(verl):
+    write(
+        verl.parent,
+        {"acme.py": "def all_reduce_avg(tensor): pass\n", "verl/a.py": SITE.replace("AVG", "AVG, config=1")},
+    )
+    assert "needs `all_reduce_avg(config=...)`" in avgfix("apply", "verl", "--helper=acme", expect=2).stderr
 
 
 def test_a_missing_copy_is_restored(verl):

@@ -93,8 +93,8 @@ def test_a_distribution_under_a_namespace_in_an_environment_inside_a_repository(
     site = ["--platform=manylinux_2_28_x86_64", "--python-version=3.11", "--only-binary=:all:", "--target", env.site]
     run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", *site, wheel("megatron-core==0.16.1")])
     for name in ("megatron-core", "megatron.core"):
-        assert "+++ b/megatron/core/_avgfix.py" in env.avgfix("patch", name=name, expect=1).stdout
-    env.avgfix("apply", name="megatron-core", expect=1)
+        assert "+++ b/megatron/core/_avgfix.py" in env.avgfix("patch", name=name).stdout
+    env.avgfix("apply", name="megatron-core")
     assert "megatron/core/_avgfix.py,sha256=" in next(env.site.glob("megatron_core-*/RECORD")).read_text()
 
 

@@ -26,7 +26,7 @@ PACKAGES = {
     "torchtitan==0.4.0": ({"FSDP001": 21, "AVG001": 1, "AVG004": 2}, {"tests/test_passes.py": (2, ONLY_TEXT)}),
     "accelerate==1.16.0": ({"FSDP001": 4}, {}),
     "megatron-core==0.16.1": (
-        {"FSDP001": 2, "AVG001": 5, "AVG002": 3, "AVG004": 7},
+        {"FSDP001": 2, "AVG001": 5, "AVG002": 10},
         {
             "distributed/finalize_model_grads.py": (1, FLOWS_TO_A_FINDING),
             "distributed/param_and_grad_buffer.py": (1, FLOWS_TO_A_FINDING),
@@ -87,7 +87,7 @@ def test_package(requirement, tmp_path):
     for name in (name for name in after if after[name] != before.get(name)):
         compile(after[name], name, "exec")
     assert not any(finding["fixable"] for finding in report(root)["findings"])
-    avgfix("apply", root, expect=None)
+    avgfix("apply", root, expect=int("AVG004" in counts))
     assert sources(root) == after
 
 

@@ -7,7 +7,7 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.stamp import (
@@ -19,6 +19,7 @@ from avgfix.analysis.project.stamp import (
     plugin_source,
     read_stamp,
 )
+from avgfix.analysis.rules.fix001 import lacking
 from avgfix.analysis.rules.scan import references_for
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import External
@@ -26,13 +27,15 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
 
+Needs = Mapping[str, Iterable[str]]  # the helpers that patched code calls, and the keywords that it gives each
+
 _LICENCE = re.compile(rb"(?im)^#.*\b(?:copyright|licen[cs]e)")
 _HELPER_IMPORT = re.compile(
     rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(sorted(helper_names()))})\b".encode()
 )
 
 
-def fresh_copy(project: Project, path: str, needed: Iterable[str], header: str | None) -> bytes | None:
+def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -> bytes | None:
     """Return what to write to a copy of the plugin, or None to leave it as it is."""
     if not os.path.lexists(path):
         return _comment(header) + plugin_source()
@@ -71,7 +74,7 @@ def other_helpers(project: Project) -> Iterator[str]:
         yield from sorted(origins - expected)
 
 
-def check_vendor(project: Project, importer: str, needed: Iterable[str], search_path: Iterable[str]) -> None:
+def check_vendor(project: Project, importer: str, needed: Needs, search_path: Iterable[str]) -> None:
     """Fail if the `--helper` module's package can be found, and lacks the module or a helper."""
     assert project.helper
     top, *inner = project.helper.split(".")
@@ -81,31 +84,23 @@ def check_vendor(project: Project, importer: str, needed: Iterable[str], search_
         packages = [place for place in places if project.exists(place)]
         modules = {found.name for found in pkgutil.iter_modules(packages)}  # compiled ones too
         places = [os.path.join(package, name) for package in packages]
-        if (
-            (modules or any(map(project.file_at, packages)))
-            and name not in modules
-            and not any(map(os.path.isdir, places))
-        ):
+        is_found = modules or any(map(project.file_at, packages))
+        if is_found and name not in modules and not any(map(os.path.isdir, places)):
             parent = ".".join([top, *inner[: depth - 1]])
             hint = suggestion(project.helper, sorted(f"{parent}.{module}" for module in modules)) if modules else ""
             raise AvgfixError(
                 f"the helper {project.helper} does not exist: {packages[0]} has no {name}. {hint}".strip()
             )
     if path := next(filter(None, map(project.file_at, places)), None):
-        _require(
-            references_for(project).resolver,
-            project.load(path),
-            needed,
-            "Define it there, or import it from avgfix.plugin",
-        )
+        advice = "Define it there, or import it from avgfix.plugin"
+        _require(references_for(project).resolver, project.load(path), needed, advice)
 
 
-def _require(resolver: Resolver, module: Module, needed: Iterable[str], advice: str) -> None:
+def _require(resolver: Resolver, module: Module, needed: Needs, advice: str) -> None:
     unread_stars = any(
         isinstance(source := resolver.import_source(module, star), External) and source.name != PLUGIN
         for star in module.bindings.get("*", ())
     )
     is_dynamic = any(isinstance(node, ast.FunctionDef) for node in module.bindings_in(module.tree, "__getattr__"))
-    missing = sorted(name for name in needed if not resolver.exports(module, name))
-    if missing and not (unread_stars or is_dynamic):
-        raise FileError(module.path, f"the patched code needs `{'`, `'.join(missing)}`, which this lacks. {advice}")
+    if (missing := list(lacking(resolver, module, needed))) and not (unread_stars or is_dynamic):
+        raise FileError(module.path, f"the patched code needs {', '.join(missing)}, which this lacks. {advice}")

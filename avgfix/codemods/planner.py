@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from avgfix.analysis.findings import Action, Fix, Site
 from avgfix.analysis.project.project import Project, stem_of
 from avgfix.analysis.project.stamp import COPY, PLUGIN
-from avgfix.codemods.helpers import check_vendor, fresh_copy, other_helpers, starts_with_a_licence
+from avgfix.codemods.helpers import Needs, check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.codemods.homes import Homes
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
@@ -29,13 +29,13 @@ class Planner:
 
     def __post_init__(self) -> None:
         self._homes = Homes(self.project)
-        self._copies: defaultdict[str, set[str]] = defaultdict(set)  # the helpers that each copy must have
+        self._copies: defaultdict[str, dict[str, set[str]]] = defaultdict(dict)  # what each copy must provide
 
     def plan(self, sites: Iterable[Site]) -> None:
         fixes: defaultdict[str, list[Fix]] = defaultdict(list)
         for fix in (fix for site in sites for fix in site.fixes):
             if fix.action is Action.COPY:
-                self._copies.setdefault(fix.path, set())
+                self._copies.setdefault(fix.path, {})
             else:
                 fixes[fix.path].append(fix)
         for path, file_fixes in fixes.items():
@@ -47,7 +47,7 @@ class Planner:
                 self.errors.append(FileError(path, "a call here is nested too deeply to rewrite"))
         for path in self.project.files.targets if self.header else ():
             if os.path.basename(path) == f"{COPY}.py" and self.project.is_helper(path):
-                self._copies.setdefault(path, set())
+                self._copies.setdefault(path, {})
         for path, needed in self._copies.items():
             try:
                 self._copy(path, needed)
@@ -80,10 +80,11 @@ class Planner:
         result = rewrite(self._homes, module, fixes)
         package, _, name = (project.helper or "").rpartition(".")
         home = project.locate(folder, package) if name == COPY and package else result.origin.home
-        if home and (result.imported or COPY.encode() in result.data):
-            self._copies[os.path.join(home, f"{COPY}.py")] |= result.imported
+        if home and (result.needs or COPY.encode() in result.data):
+            needs = self._copies[os.path.join(home, f"{COPY}.py")]
+            needs.update({helper: keywords | needs.get(helper, set()) for helper, keywords in result.needs.items()})
         elif project.helper not in (None, PLUGIN):
-            check_vendor(project, path, result.imported, self.search_path)
+            check_vendor(project, path, result.needs, self.search_path)
         self.notes += [f"{self.display(path)} {note}" for note in (*result.notes, *self._mocks(path, result.removed))]
         keeper = home or (project.layout.packages_around(folder) or [folder])[-1]
         self.changes.append(Change(path, module.source.data, result.data, keeper))
@@ -94,7 +95,7 @@ class Planner:
             for reader in sorted({file for text in texts for file in self.project.holding_anywhere("patch", text)}):
                 yield f"no longer averages through its `{name}`, so a mock in {self.display(reader)} may miss it"
 
-    def _copy(self, path: str, needed: set[str]) -> None:
+    def _copy(self, path: str, needed: Needs) -> None:
         if (data := fresh_copy(self.project, path, needed, self.header)) is None:
             return
         before, home = self.project.read(path) if os.path.lexists(path) else None, os.path.dirname(path)

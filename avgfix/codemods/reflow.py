@@ -29,7 +29,8 @@ class Reflow(SiteTransformer):
     def leave_Call(self, original_node: cst.BaseExpression, updated_node: cst.BaseExpression) -> cst.Call:
         return reflowed(cst.ensure_type(updated_node, cst.Call), self.room)
 
-    leave_Name = leave_Attribute = leave_Subscript = leave_Call  # `Wrap` has made a call of these
+    # `Wrap` has made a call of these.
+    leave_Name = leave_Attribute = leave_Subscript = leave_IfExp = leave_BooleanOperation = leave_Call
 
 
 class Hang(SiteTransformer):

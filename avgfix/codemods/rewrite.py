@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ from avgfix.config import formatter_line_length
 class Rewrite(NamedTuple):
     data: bytes
     origin: Origin
-    imported: set[str]  # the helpers that the file now imports and did not before
+    needs: dict[str, set[str]]  # the helpers that the new calls need, each with its keywords
     removed: set[str]  # the global names that the rewritten calls no longer read
     notes: list[str]  # what the file now needs, each to follow its name
 
@@ -34,6 +35,9 @@ def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
     references, source = references_for(homes.project), module.source
     line_length = formatter_line_length(os.path.dirname(module.path)) or _apparent_line_length(source)
     steps = list(steps_for(references, module, fixes))
+    keywords: defaultdict[str, set[str]] = defaultdict(set)
+    for step in steps:
+        keywords[step.helper].update(step.keywords(module))
     origin = homes.origin(module, [step.node for step in steps])
     writer = ImportWriter(homes.project, module, origin.modules, line_length)
     imports = HelperImports(references.resolver, writer, origin.proofs)
@@ -44,7 +48,8 @@ def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
     after = drop_imports(after, orphans)
     selfcheck.verify(module, steps, after, origin.modules, {name for name, _ in orphans})
     notes = [*filter(None, [origin.note if imports.helpers else None]), *imports.notes]
-    return Rewrite(after.data, origin, imports.helpers, {last_name(root_of(node)) for node in removed}, notes)
+    needs = {helper: used for helper, used in keywords.items() if used or helper in imports.helpers}
+    return Rewrite(after.data, origin, needs, {last_name(root_of(node)) for node in removed}, notes)
 
 
 def _apparent_line_length(source: Source) -> int:

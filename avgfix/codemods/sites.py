@@ -18,7 +18,7 @@ from avgfix.analysis.syntax.source import Edit, span_of
 from avgfix.codemods import edits
 from avgfix.codemods.excerpt import Excerpt, UnfitError
 from avgfix.codemods.reflow import Hang, Realign, Reflow, Room, reflowed
-from avgfix.codemods.steps import Step, arguments_of
+from avgfix.codemods.steps import Step, written_arguments
 from avgfix.codemods.transformers import DropOp, Follow, SiteTransformer, SwapCallee, Wrap
 from avgfix.errors import FileError
 
@@ -72,7 +72,8 @@ class SiteEditor:
         return Edited(made, steps)
 
     def _call_or_node(self, step: Step) -> ast.expr:
-        return (step.action is Action.SWAP and self.module.call_of(step.node)) or step.node
+        """Return the call whose callee a step changes, or else the step's own node."""
+        return (step.action in (Action.SWAP, Action.WRAP) and self.module.call_of(step.node)) or step.node
 
     def _transform(self, node: ast.stmt | ast.expr, steps: Iterable[Step], room: Room | None) -> Edit:
         excerpt = Excerpt(self.source, node)
@@ -84,19 +85,21 @@ class SiteEditor:
         if step.action is Action.FOLLOW:
             yield Follow(excerpt.line, self._next_call(step))
             return
-        if step.action is Action.WRAP:
-            yield Wrap(target, step.helper)
-        else:
-            callee = site.func if isinstance(site, ast.Call) and step.action is Action.DROP_OP else step.node
-            yield SwapCallee(excerpt.find(callee), step.helper)
-            if not (isinstance(site, ast.Call) and isinstance(target, cst.Call) and site.func is callee):
-                return
-            yield Realign(target, self._lined_up(site), len(step.helper) - len(self.source.segment(callee)))
+        changed = site.func if isinstance(site, ast.Call) and step.action is Action.DROP_OP else step.node
+        is_wrap = step.action is Action.WRAP
+        yield (Wrap if is_wrap else SwapCallee)(excerpt.find(changed), step.helper)
+        if isinstance(site, ast.Call) and isinstance(target, cst.Call) and site.func is changed:
+            shift = len(step.helper) + (len("()") if is_wrap else -len(self.source.segment(changed)))
+            yield Realign(target, self._lined_up(site), shift)
             if step.action is Action.DROP_OP and step.operand:
-                yield DropOp(target, arguments_of(site).index(step.operand))
+                yield DropOp(target, written_arguments(site).index(step.operand))
+        elif not is_wrap:
+            return
         if room and isinstance(self.module.parent[site], ast.stmt):
-            is_broken = isinstance(site, ast.Call) and span_of(site).end_line > _last_line_of_strings(site)
-            yield (Hang if step.action is Action.WRAP and is_broken else Reflow)(target, room)
+            is_broken = (
+                site is changed and isinstance(site, ast.Call) and span_of(site).end_line > _last_line_of_strings(site)
+            )
+            yield (Hang if is_broken else Reflow)(target, room)
 
     def _next_call(self, step: Step) -> cst.Call:
         assert step.operand

@@ -37,8 +37,13 @@ class Step(NamedTuple):
             return [self.node.func, self.operand]
         return [self.node] if self.action is Action.SWAP else []
 
+    def keywords(self, module: Module) -> set[str]:
+        """Return the keywords that the helper will be called with."""
+        call = {Action.SWAP: module.call_of(self.node), Action.DROP_OP: self.node}.get(self.action)
+        return {item.arg for item in getattr(call, "keywords", ()) if item.arg and item.value is not self.operand}
 
-def arguments_of(call: ast.Call) -> list[ast.expr]:
+
+def written_arguments(call: ast.Call) -> list[ast.expr]:
     """List a call's arguments in the order in which they are written."""
     return sorted([*call.args, *(keyword.value for keyword in call.keywords)], key=span_of)
 
@@ -70,7 +75,7 @@ def _would_lose_a_comment(module: Module, call: ast.Call, op: ast.expr) -> bool:
         before = cst.ensure_type(Excerpt(module.source, call).find(call), cst.Call)
     except UnfitError:
         return True
-    after = DropOp(before, arguments_of(call).index(op)).leave_Call(before, before)
+    after = DropOp(before, written_arguments(call).index(op)).leave_Call(before, before)
     return len(comments_in(after)) < len(comments_in(before))
 
 

@@ -10,7 +10,7 @@ parser.add_argument("--op", default="avg")
 
 
 def step(x, group):
-    funcol.all_reduce(x, parser.parse_args().op, group)  # expect: AVG004
+    funcol.all_reduce(x, parser.parse_args().op, group)  # expect: AVG006
     funcol.all_reduce(x, "sum", group)
     name = "max" if group else dist.ReduceOp.MIN.name
     funcol.all_reduce(x, name.lower(), group)

@@ -27,7 +27,7 @@ def nobody_calls_this():
 def elsewhere(x, g, mesh, actor):
     all_reduce(x, dist.ReduceOp.AVG)  # expect: AVG004
     autograd_collectives.all_reduce(x, op=dist.ReduceOp.AVG)  # expect: AVG004
-    reduce_scatter_tensor(x, NAME, 0, g)  # expect: AVG004
+    reduce_scatter_tensor(x, NAME, 0, g)  # expect: AVG006
     reduce_scatter_tensor(x, "sum", 0, g)
     torch.ops._c10d_functional.all_reduce(x, "AVG".lower(), g.group_name)  # expect: AVG004
     x.redistribute(mesh, [placement_types.Partial(reduce_op="avg")])  # expect: AVG004
@@ -65,6 +65,7 @@ def shared_container(x, settings):
 def coalesced(x, g, batched):
     block = coalesce(g) if batched else contextlib.nullcontext()
     with block:
+        dist.all_reduce(x, dist.ReduceOp.MAX)
         dist.all_reduce(x, dist.ReduceOp.AVG)  # expect: AVG004
     dist.all_reduce(x, dist.ReduceOp.AVG)  # expect: AVG001
 

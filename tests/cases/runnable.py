@@ -4,6 +4,7 @@ import functools
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 from torch.distributed import ReduceOp
 from torch.distributed._composable.replicate_with_fsdp import replicate
 from torch.distributed.fsdp import fully_shard
@@ -79,6 +80,31 @@ def shape_scatters():
 def shape_coalesced():
     dist.all_reduce_coalesced(both := [mine(), mine(2)], ReduceOp.AVG)  # expect: AVG003
     return torch.cat(both)
+
+
+def shape_functional():
+    return funcol.all_reduce(mine(), "avg", dist.group.WORLD) + 0  # expect: AVG006
+
+
+_scatter = dist.reduce_scatter_tensor
+
+
+def _accumulate_in_fp32():
+    global _scatter
+    _scatter = _send
+
+
+def shape_megatrons_block(average=True):
+    op = ReduceOp.AVG if average else ReduceOp.SUM
+    buckets, whole = [mine(2), mine(4)], mine(2)
+    shards = [bucket.chunk(2)[dist.get_rank()] for bucket in buckets]
+    with dist._coalescing_manager(dist.group.WORLD, async_ops=True) as scattering:
+        for shard, bucket in zip(shards, buckets):
+            _scatter(shard, bucket, op=op, group=dist.group.WORLD, async_op=True)  # expect: AVG002
+    scattering.wait()
+    with dist._coalescing_manager(dist.group.WORLD):
+        dist.all_reduce(whole, op=op, group=dist.group.WORLD)  # expect: AVG002
+    return torch.cat([*shards, whole])
 
 
 def _layer():

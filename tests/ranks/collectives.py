@@ -1,6 +1,7 @@
 """The plugin's collectives. Rank r holds r + 1, and the backend may refuse AVG."""
 
 import contextlib
+import inspect
 import itertools
 import os
 import time
@@ -9,14 +10,17 @@ from unittest import mock
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
 from torch.testing import assert_close
 
 from avgfix import plugin
+from avgfix.analysis.torch_api.names import FUNCTIONAL
 from avgfix.plugin import all_reduce_avg
 
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 MEAN, TOTAL = (SIZE + 1) / 2, SIZE * (SIZE + 1) / 2
 AVG = dist.ReduceOp.AVG
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 SCATTERS = (
     plugin.safe_reduce_scatter_tensor,
@@ -213,6 +217,8 @@ def check_the_choice_follows_the_tensors_device():
     )
     for config, mode, group, expected in [
         ("cpu:nccl,xpu:xccl", "auto", None, AVG),
+        ("cpu:nccl2", "auto", None, AVG),
+        ("cpu:nccl-lazy", "auto", None, AVG),
         ("cpu:gloo,cuda:nccl", "auto", None, dist.ReduceOp.SUM),
         ("cpu:nccl", "emulate", None, dist.ReduceOp.SUM),
         ("cpu:gloo", "native", None, AVG),
@@ -223,6 +229,67 @@ def check_the_choice_follows_the_tensors_device():
             all_reduce_avg(tensor := mine(2), group)
         assert sent == [expected], (config, mode)
         holds(tensor, (RANK + 1) / (1 if expected == AVG or group else SIZE))
+
+
+def check_keywords_are_passed_on():
+    calls = {
+        "all_reduce": lambda op, **extra: plugin.safe_all_reduce(mine(2), op, **extra),
+        "all_reduce_coalesced": lambda op, **extra: plugin.safe_all_reduce_coalesced([mine(2)], op, **extra),
+        "reduce": lambda op, **extra: plugin.safe_reduce(mine(2), 0, op, **extra),
+        "reduce_scatter": lambda op, **extra: SCATTERS[2](mine(1), mine(SIZE), op, **extra),
+        "reduce_scatter_tensor": lambda op, **extra: SCATTERS[0](mine(1), mine(SIZE), op, **extra),
+    }
+    for (name, call), op, async_op in itertools.product(calls.items(), (AVG, dist.ReduceOp.MAX), (False, True)):
+        with mock.patch.object(dist, name) as collective:
+            call(op, async_op=async_op, later="kept")
+        assert collective.call_args.kwargs["later"] == "kept"
+    if "config" in inspect.signature(dist.all_reduce).parameters:
+        all_reduce_avg(tensor := mine(2), config=None)
+        holds(tensor, MEAN)
+
+
+def check_functional_collectives():
+    mesh = dist.init_device_mesh("cpu", (SIZE,))
+    all_reduce = plugin.with_safe_avg(funcol.all_reduce)
+    for group, op in itertools.product(
+        (dist.group.WORLD, mesh, (mesh, 0), dist.group.WORLD.group_name), ("avg", "AVG")
+    ):
+        result = all_reduce(tensor := mine(2), op, group)
+        assert isinstance(result, funcol.AsyncCollectiveTensor) and not result.completed
+        holds(result + 0, MEAN)
+        holds(tensor, RANK + 1)
+    holds(all_reduce(mine(2), group=mesh, reduceOp="max") + 0, SIZE)
+    assert all_reduce(torch.tensor([127, RANK + 1], dtype=torch.int8), "avg", mesh).tolist() == [127, int(MEAN)]
+    for name in sorted(FUNCTIONAL.keys() & vars(funcol).keys()):
+        if name.endswith("autograd") and RELEASE < (2, 10):
+            continue  # there it needs a group that is written in C++
+        is_list, is_scatter = name.endswith("coalesced"), "scatter" in name
+        middle = (0, "avg") if name == "reduce" else ("avg", [0] if is_list else 0)[: 1 + is_scatter]
+        result = plugin.with_safe_avg(getattr(funcol, name))([mine(SIZE)] if is_list else mine(SIZE), *middle, mesh)
+        result = (result[0] if is_list else result) + 0
+        if name != "reduce" or RANK == 0:
+            holds(result, MEAN)
+    table, sent = dist.distributed_c10d._world.pg_backend_config, mock.Mock(__name__="all_reduce")
+    with mock.patch.dict(table, {dist.group.WORLD: "cpu:nccl"}):
+        plugin.with_safe_avg(sent)(tensor, "avg", dist.group.WORLD)
+    sent.assert_called_once_with(tensor, "avg", dist.group.WORLD)
+
+
+def check_functional_collectives_under_autograd_and_the_compiler():
+    mesh = dist.init_device_mesh("cpu", (SIZE,))
+
+    def step(tensor, group):
+        return plugin.with_safe_avg(funcol.all_reduce)(tensor, "avg", group) * (RANK + 1)
+
+    for function, group in itertools.product(
+        (step, torch.compile(step, fullgraph=True, backend="aot_eager")), (dist.group.WORLD, mesh)
+    ):
+        is_differentiable = hasattr(funcol, "all_reduce_backward")
+        result = function(leaf := mine(2).requires_grad_(is_differentiable), group)
+        holds(result, MEAN * (RANK + 1))
+        if is_differentiable:
+            result.sum().backward()
+            holds(leaf.grad, MEAN)
 
 
 def check_a_bad_mode():

@@ -19,6 +19,7 @@ from avgfix.plugin import set_force_sum_reduction_for_comms as force_sum
 
 RANK, SIZE = dist.get_rank(), dist.get_world_size()
 MEAN, TOTAL = (SIZE + 1) / 2, SIZE * (SIZE + 1) / 2
+RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 FLAT = init_device_mesh("cpu", (SIZE,))
 UNSHARDED = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))
 
@@ -115,6 +116,8 @@ def check_a_factor_set_through_another_member_of_a_list():
 
 
 def check_replicate():
+    if RELEASE < (2, 10):
+        return  # its `replicate` is not yet built on FSDP2
     from torch.distributed._composable.replicate_with_fsdp import replicate
 
     mesh = init_device_mesh("cpu", (SIZE,), mesh_dim_names=("replicate",))
@@ -123,12 +126,12 @@ def check_replicate():
     assert gradients(model) == {TOTAL / 8}
 
 
-def check_torch_still_divides_twice():
+def check_which_releases_divide_twice():
     """If this fails, torch has changed, and the plugin's `_dividing_once` needs a fresh look."""
     model = fully_shard(Layer(), mesh=UNSHARDED)
     model.set_force_sum_reduction_for_comms(True)
     model.set_gradient_divide_factor(8)
-    assert gradients(model) == {round(TOTAL / 64, 5)}
+    assert gradients(model) == {round(TOTAL / (64 if (2, 10) <= RELEASE < (2, 16) else 8), 5)}
 
 
 def serving(backend):

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action
 from avgfix.analysis.rules import sources
 from avgfix.analysis.rules.collectives import sinks
-from avgfix.analysis.rules.rule import Hit, Rule, fix
+from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 
 
@@ -12,8 +11,7 @@ def find(scan: Scan) -> Iterator[Hit]:
         if not sink.is_written and not sink.obstacle:
             message = f"the op of `{sink.collective}` can be AVG, which some backends refuse or get wrong"
             advice = f"call `{sink.helper}`, which passes every other op through"
-            edit = fix(Action.SWAP, sink.module, sink.argument.callee, sink.helper)
-            yield Hit(sink.module, sink.argument.call, message, advice, (edit,))
+            yield Hit(sink.module, sink.argument.call, message, advice, sink.swaps)
 
 
 RULE = Rule(

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action
 from avgfix.analysis.rules import sources
 from avgfix.analysis.rules.collectives import sinks
-from avgfix.analysis.rules.rule import Hit, Rule, fix
+from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 
 
@@ -11,8 +10,7 @@ def find(scan: Scan) -> Iterator[Hit]:
     for sink in scan.shared(sinks):
         if sink.is_written and sink.collective != "all_reduce" and not sink.obstacle:
             message = f"`{sink.collective}` is called with AVG, which some backends refuse or get wrong"
-            edit = fix(Action.SWAP, sink.module, sink.argument.callee, sink.helper)
-            yield Hit(sink.module, sink.argument.call, message, f"call `{sink.helper}` instead", (edit,))
+            yield Hit(sink.module, sink.argument.call, message, f"call `{sink.helper}` instead", sink.swaps)
 
 
 RULE = Rule(

@@ -18,9 +18,12 @@ _DIVIDE = 'pass "sum", and divide the result by the group\'s size'
 
 def find(scan: Scan) -> Iterator[Hit]:
     hits = [Hit(sink.module, sink.argument.call, *sink.obstacle) for sink in scan.shared(sinks) if sink.obstacle]
-    for module, argument, callee in scan.shared(functional_calls):
-        message = f"AVG can be passed to the functional collective `{callee}`, which has no helper"
-        hits.append(Hit(module, argument.call, message, _DIVIDE))
+    for module, argument, _, is_rewritable in scan.shared(functional_calls):
+        if not is_rewritable:
+            message = (
+                f"AVG can be passed to `{spelling(argument.callee)}`, which may or may not be a functional collective"
+            )
+            hits.append(Hit(module, argument.call, message, _DIVIDE))
     for journey in scan.shared(journeys):
         hits += [
             *filter(None, map(_at_sink, journey.sinks)),
@@ -38,12 +41,9 @@ def _at_sink(fact: Fact) -> Hit | None:
     collective, is_sure = names.collective(callee) or names.functional(callee), value.certainty is Certainty.SURE
     if collective:
         is_op = argument.may_be(collective.op_position, collective.op_keyword)
-        is_misplaced = is_sure and value.kind is sources.Form.OP and not is_op
-        return (
-            Hit(module, call, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
-            if is_misplaced
-            else None
-        )
+        if is_sure and value.kind is sources.Form.OP and not is_op:
+            return Hit(module, call, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
+        return None
     if names.is_helper(callee) or (value.layers and not is_sure):
         return None
     if "Partial" in callee:
@@ -104,16 +104,18 @@ def _is_an_end(sink: Fact) -> bool:
 RULE = Rule(
     code="AVG004",
     title="AVG that cannot be rewritten safely",
-    why="AVG leaves the tree, cannot be followed, or goes where no helper fits: a functional or autograd collective, "
-    '`Partial("avg")`, a `ProcessGroup` method, another library\'s wrapper or a `_coalescing_manager` block. Use SUM '
-    "and divide. If the line never runs on an affected backend, add `# avgfix: ignore[AVG004]` and the reason.",
+    why="AVG leaves the tree, cannot be followed, or goes where no helper fits: an autograd collective, "
+    '`Partial("avg")`, a `ProcessGroup` method, another library\'s wrapper, or a `_coalescing_manager` block with more '
+    "than one op. Use SUM and divide. If the line never runs on an affected backend, add `# avgfix: ignore[AVG004]` "
+    "and the reason.",
     example="""\
- import torch.distributed._functional_collectives as funcol
+ import torch.distributed as dist
 
 
  def mean_loss(loss, group):
--    return funcol.all_reduce(loss, "avg", group)
-+    return funcol.all_reduce(loss, "sum", group) / group.size()
+-    group.allreduce([loss], dist.ReduceOp.AVG).wait()
++    group.allreduce([loss], dist.ReduceOp.SUM).wait()
++    loss /= group.size()
 """,
     find=find,
     triggers=sources.TRIGGERS,

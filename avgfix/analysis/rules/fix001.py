@@ -1,15 +1,18 @@
 import ast
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import COPY, current_revision, fingerprint, read_stamp
+from avgfix.analysis.project.stamp import COPY, current_revision, fingerprint, helper_names, read_stamp
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.syntax.source import Span
+from avgfix.analysis.torch_api.names import is_helper
 from avgfix.errors import FileError
 
 _NAMES_A_COPY = Trigger(b"vg", rb"_avgfix\b|# avgfix plugin:")
@@ -27,12 +30,46 @@ def find(scan: Scan) -> Iterator[Hit]:
             elif copy and not scan.project.is_helper(copy):
                 message = f"this imports {scan.display(copy)}, which lacks the plugin's stamp"
                 yield Hit(module, statement, message, _KEEP_EDITS, level="warning")
+            elif copy:
+                yield from _unserved(scan, module, alias, copy)
     for path in scan.paths(_NAMES_A_COPY):
         try:
             if scan.project.is_helper(path):
                 yield from _check_copy(scan.project.load(path))
         except FileError as error:
             scan.project.fail(error)
+
+
+def _unserved(scan: Scan, module: Module, alias: ast.alias, path: str) -> Iterator[Hit]:
+    """Report the uses of an import that this copy would fail on: a helper, or a keyword, that it lacks."""
+    try:
+        copy = scan.project.load(path)
+    except FileError:
+        return  # reported with the copy
+    is_whole = alias.name.rpartition(".")[2] in (COPY, "*")
+    faults: list[tuple[ast.AST, str]] = []
+    for helper in sorted(helper_names()) if is_whole else [alias.name]:
+        uses = [*module.loads.get(alias.asname or helper, ()), *module.attribute_reads(helper)]
+        for use in (use for use in uses if any(map(is_helper, scan.resolver.names(module, use)))):
+            outer = module.call_around(use)
+            call = module.call_of(use) or (outer if outer and last_name(outer) == "partial" else None)
+            keywords = [keyword.arg for keyword in call.keywords if keyword.arg] if call else []
+            faults += [(call or use, lack) for lack in lacking(scan.resolver, copy, {helper: keywords})]
+    stamp = read_stamp(copy.source.data)
+    is_stale = stamp and stamp.revision < current_revision() and fingerprint(copy.tree) == stamp.fingerprint
+    advice, fixes = ("refresh it", (Fix(Action.COPY, path),)) if is_stale else (_KEEP_EDITS, ())
+    for node, lack in faults:
+        yield Hit(module, node, f"this needs {lack}, which the plugin's copy {scan.display(path)} lacks", advice, fixes)
+
+
+def lacking(resolver: Resolver, provider: Module, needs: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    """Name the helpers that a module does not have, and the keywords that those it has do not take."""
+    for helper, keywords in sorted(needs.items()):
+        bindings = resolver.exports(provider, helper)
+        yield from () if bindings else [f"`{helper}`"]
+        for signature in (node.args for node in bindings if isinstance(node, ast.FunctionDef) and not node.args.kwarg):
+            taken = {parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)}
+            yield from (f"`{helper}({keyword}=...)`" for keyword in sorted(set(keywords) - taken))
 
 
 def _imported_copy(project: Project, module: Module, alias: ast.alias) -> str | None:
@@ -66,8 +103,9 @@ RULE = Rule(
     code="FIX001",
     title="The copied plugin is missing, old or edited",
     why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. An older revision "
-    "is a warning, and `apply` refreshes it. An edited copy is a warning too, and is never overwritten. A newer "
-    "revision is left alone. A header, comments and reformatting are not edits.",
+    "is a warning, or an error at each call that it cannot serve, and `apply` refreshes it. An edited copy is a "
+    "warning too, and is never overwritten. A newer revision is left alone. A header, comments and reformatting are "
+    "not edits.",
     example="""\
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,

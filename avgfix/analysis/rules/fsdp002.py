@@ -44,12 +44,8 @@ def _fixes(scan: Scan, item: sharding.HandOn, calls: list[Fact]) -> tuple[Fix, .
     """Fix the calls that the sharder reaches. A wrapper is the last resort, since it is not the same object."""
     is_within_reach = all(fact.module.path in scan.project.files.targets for fact in (*calls, *item.escapes))
     at_calls = tuple(fix(Action.FOLLOW, fact.module, fact.node, FORCE_SUM) for fact in calls)
-    if (
-        calls
-        and is_within_reach
-        and not item.escapes
-        and all(fact.value.certainty == item.value.certainty for fact in calls)
-    ):
+    is_as_sure = all(fact.value.certainty == item.value.certainty for fact in calls)
+    if calls and is_within_reach and is_as_sure and not item.escapes:
         return at_calls
     if not item.is_identified:
         return (fix(Action.WRAP, *item.place, _WRAPPER),) if _can_wrap(item.place.node, item.value.layers) else ()

@@ -24,11 +24,16 @@ class FunctionalCall(NamedTuple):
     module: Module
     argument: Argument
     name: str
+    is_rewritable: bool  # the callee is nothing but a functional collective
 
 
 def functional_calls(scan: Scan) -> list[FunctionalCall]:
     found = {call.argument.call: call for call in (*_reached(scan), *_configurable(scan))}
     return list(found.values())
+
+
+def _call(scan: Scan, module: Module, argument: Argument, name: str) -> FunctionalCall:
+    return FunctionalCall(module, argument, name, scan.resolver.is_surely(module, argument.callee, names.functional))
 
 
 def _reached(scan: Scan) -> Iterator[FunctionalCall]:
@@ -37,13 +42,14 @@ def _reached(scan: Scan) -> Iterator[FunctionalCall]:
             collective = names.functional(callee or "")
             is_op = collective and argument and argument.may_be(collective.op_position, collective.op_keyword)
             if collective and argument and is_op and (value.certainty is Certainty.SURE or not value.layers):
-                yield FunctionalCall(module, argument, collective.name)
+                yield _call(scan, module, argument, collective.name)
 
 
 def _configurable(scan: Scan) -> Iterator[FunctionalCall]:
-    """Work from the other end: a default reaches its user through a parser or a file, where no flow can follow it."""
+    """Work from the other end: no flow can follow a default through a parser or a file, or go on without limit."""
     paths = scan.paths(triggers.FUNCTIONAL)
-    for module in scan.project.modules(paths if paths and _has_avg_as_a_default(scan, paths[0]) else ()):
+    is_lost = any(journey.is_cut_short for journey in scan.shared(journeys))
+    for module in scan.project.modules(paths if paths and (is_lost or _has_avg_as_a_default(scan, paths[0])) else ()):
         for name, collective in names.FUNCTIONAL.items():
             for reader, callee in scan.references.spelled(
                 name, module, is_exported=False, certainty=Certainty.DOUBTFUL
@@ -54,7 +60,7 @@ def _configurable(scan: Scan) -> Iterator[FunctionalCall]:
                 for argument in arguments_of(call):
                     is_op = argument.may_be(collective.op_position, collective.op_keyword)
                     if is_op and _is_unknown(scan, reader, argument):
-                        yield FunctionalCall(reader, argument, name)
+                        yield _call(scan, reader, argument, name)
 
 
 def _is_unknown(scan: Scan, module: Module, argument: Argument) -> bool:
@@ -81,8 +87,7 @@ def _is_a_default(module: Module, string: ast.AST) -> bool:
     if isinstance(parent, ast.Dict):
         return string in parent.values
     if isinstance(parent, ast.Assign | ast.AnnAssign):
-        return isinstance(module.scope(parent), ast.ClassDef) or isinstance(
-            getattr(parent, "targets", [None])[0], ast.Subscript
-        )
+        is_an_entry = isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Subscript)
+        return is_an_entry or isinstance(module.scope(parent), ast.ClassDef)
     is_looked_up = call is not None and last_name(call) in _LOOK_UPS and string not in call.args[:1]
     return is_looked_up or isinstance(parent, ast.arguments | ast.BoolOp | ast.keyword)

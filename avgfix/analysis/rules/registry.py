@@ -1,6 +1,18 @@
 """The rules, in the order in which the manual lists them."""
 
-from avgfix.analysis.rules import avg001, avg002, avg003, avg004, avg005, fix001, fix002, fsdp001, fsdp002, fsdp003
+from avgfix.analysis.rules import (
+    avg001,
+    avg002,
+    avg003,
+    avg004,
+    avg005,
+    avg006,
+    fix001,
+    fix002,
+    fsdp001,
+    fsdp002,
+    fsdp003,
+)
 
-_MODULES = (avg001, avg002, avg003, avg004, avg005, fsdp001, fsdp002, fsdp003, fix001, fix002)
+_MODULES = (avg001, avg002, avg003, avg004, avg005, avg006, fsdp001, fsdp002, fsdp003, fix001, fix002)
 RULES = {module.RULE.code: module.RULE for module in _MODULES}

@@ -115,13 +115,10 @@ def _pick(fact: Fact) -> Source | None:
     if use is Use.OPENED and detail in (None, "AVG"):
         return Place(module, node), _op(Certainty.SURE)
     if use is Use.OPENED and detail in ("get", "items", "values") and (call := module.call_of(node)):
-        is_possible = not call.args or constant_of(call.args[0]) in (None, "AVG")
-        shapes = {"get": _op(Certainty.SURE), "values": _op(Certainty.SURE).packed(Slot.ITEM)}
-        return (
-            (Place(module, call), shapes.get(detail, _op(Certainty.SURE).packed(Slot.ITEM, 1).packed(Slot.ITEM)))
-            if is_possible
-            else None
-        )
+        if call.args and constant_of(call.args[0]) not in (None, "AVG"):
+            return None
+        member = _op(Certainty.SURE).packed(Slot.ITEM, 1) if detail == "items" else _op(Certainty.SURE)
+        return Place(module, call), member if detail == "get" else member.packed(Slot.ITEM)
     if use is Use.CALLED and last_name(node) == "RedOpType":
         return Place(module, node), _op(Certainty.SURE)
     if use is Use.PASSED:  # code that cannot be read may hand back any member

@@ -76,12 +76,9 @@ class Calls(Library):
         self, module: Module, argument: Argument, value: Tracked, callee: Value, *, is_guess: bool = False
     ) -> Events:
         if isinstance(callee, External):
-            known = (
-                None
-                if argument.callee is not argument.call.func
-                else self.through_function(module, argument, value, callee.name)
-            )
-            if "()" in callee.name or callee.name.startswith(("logging.", "loguru.", "os.environ.")):
+            is_direct = argument.callee is argument.call.func  # not through a `partial`
+            known = self.through_function(module, argument, value, callee.name) if is_direct else None
+            if "()." in callee.name or callee.name.startswith(("logging.", "loguru.", "os.environ.")):
                 known = self.through_method(module, argument, value)
             yield from known or [_passed(module, argument, value, callee.name)]
             return
@@ -114,17 +111,13 @@ class Calls(Library):
                 yield Bind(home, parameter, value.packed(Slot.VALUE, argument.keyword))
             elif parameter is signature.vararg:
                 named = len([*signature.posonlyargs, *signature.args]) - function.is_bound
-                yield Bind(
-                    home,
-                    parameter,
-                    value.packed(Slot.ITEM, None if argument.position is None else argument.position - named),
-                )
+                index = None if argument.position is None else argument.position - named
+                yield Bind(home, parameter, value.packed(Slot.ITEM, index))
             else:
                 yield Bind(home, parameter, value if argument.is_placed else value.doubted())
         if decorator := self.resolver.opaque_decorator(function.place):
-            yield escape(
-                module, argument.call, value.doubted(), f"passes through the decorator `{spelling(decorator)}`"
-            )
+            cause = f"passes through the decorator `{spelling(decorator)}`"
+            yield escape(module, argument.call, value.doubted(), cause)
 
     def _fill_record(self, module: Module, argument: Argument, value: Tracked, owner: Place) -> Events:
         """Store the value in a field of a dataclass, or of another class that is made from its annotations."""

@@ -16,40 +16,17 @@ from avgfix.analysis.semantic.tracked import Slot, Tracked
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import constant_of, text_of
 
-_LOOKS = {
-    "print",
-    "isinstance",
-    "issubclass",
-    "len",
-    "bool",
-    "hash",
-    "hasattr",
-    "dir",
-    "any",
-    "all",
-    "callable",
-    "help",
-}
-_LOOKS |= {"warnings.warn", "pprint.pprint", "typing.TypeVar", "inspect.signature", "inspect.isfunction"}
+_LOOKS = {"print", "isinstance", "issubclass", "len", "bool", "hash", "hasattr", "dir", "any", "all", "callable"}
+_LOOKS |= {"help", "warnings.warn", "pprint.pprint", "typing.TypeVar", "inspect.signature", "inspect.isfunction"}
 _LISTS = {"list", "tuple", "set", "frozenset", "sorted", "reversed", "iter", "collections.deque"}
 _MAPPINGS = {"dict", "collections.OrderedDict", "types.MappingProxyType"}
 _COPIES = {"copy.copy", "copy.deepcopy", "typing.cast", "staticmethod"}
 _RECORDS = {"types.SimpleNamespace", "argparse.Namespace", "dataclasses.replace"}
 _LOGS = re.compile(r"debug|info|warn(ing)?|error|exception|critical|format")
 _COMPARES = re.compile(r"index|count|remove|discard|assert(Equal|NotEqual|Is|IsNot|In|NotIn|_called\w*|_any_call)")
-_READS_NOTHING = (
-    "clear",
-    "append",
-    "add",
-    "extend",
-    "insert",
-    "update",
-    "remove",
-    "discard",
-    "index",
-    "count",
-    "reverse",
-)
+_READS_NOTHING = {"append", "add", "extend", "insert", "update", "remove", "discard", "clear", "reverse"}
+_READS_NOTHING |= {"index", "count"}
+_ADDS = {("append", 0, 1), ("add", 0, 1), ("insert", 1, 2)}  # the method, the item's position, and the argument count
 _READS_AN_EXCEPTION = Trigger(b".args", rb"(?s)except[^\n]* as (\w+):.*\b\1\.args\b")
 
 
@@ -116,11 +93,7 @@ class Library(Stores):
             return (event for events in ([Carry(module, call, value)], stored) for event in events)
         if name == "setdefault" and position == 0:
             held = [value.packed(Slot.KEY)]
-        elif (name, position, len(call.args)) in (
-            ("append", 0, 1),
-            ("add", 0, 1),
-            ("insert", 1, 2),
-        ) and not call.keywords:
+        elif (name, position, len(call.args)) in _ADDS and not call.keywords:
             held = [value.packed(Slot.ITEM)]
         elif name == "extend" and value.outer in (Slot.ITEM, Slot.KEY):
             held = [value.unpacked().packed(Slot.ITEM)]

@@ -37,7 +37,7 @@ from avgfix.tree.layout import is_foreign
 _MAX_DEPTH = 60
 _DISPLAYS = {ast.Dict: "dict", ast.DictComp: "dict", ast.List: "list", ast.ListComp: "list"}
 # Any other library function may hand back an object of the tree's.
-_MAKES_ITS_OWN = ("builtins.dict", "builtins.list", "logging.getLogger", f"{PLUGIN}.with_force_sum")
+_MAKES_ITS_OWN = ("builtins.dict", "builtins.list", "logging.getLogger")
 
 
 class Resolver(Names):
@@ -153,7 +153,7 @@ class Resolver(Names):
             case External("builtins.super"), _:
                 owner = next((node for node in module.ancestors(call) if isinstance(node, ast.ClassDef)), None)
                 return self._super(Place(module, owner)) if owner else UNKNOWN
-            case External(name), _ if name in _MAKES_ITS_OWN:
+            case External(name), _ if name in _MAKES_ITS_OWN or name.startswith(f"{PLUGIN}.with_"):
                 return only(External(f"{name}()"))
             case Defined(place), _ if isinstance(place.node, ast.ClassDef):
                 instance = only(Instance(place, is_exact=last_name(call) == place.node.name))

@@ -162,13 +162,8 @@ class Stores:
             ]
             origins = [Place(module, node) for node in (*stores, *fields)]
         if not origins or not all(map(_is_unshared, origins)):
-            is_nested = isinstance(container, ast.Subscript)  # the outer container has been followed
-            yield escape(
-                module,
-                container,
-                value.doubted() if is_nested else value,
-                "is put into an object that others may hold too",
-            )
+            lost = value.doubted() if isinstance(container, ast.Subscript) else value  # the outer one has been followed
+            yield escape(module, container, lost, "is put into an object that others may hold too")
 
 
 def _reflections(module: Module, name: str, value: Tracked) -> list[tuple[ast.expr, Carry]]:

@@ -68,11 +68,8 @@ class Thorough(Resolver):
                 key.value for call in module.calls_of("SimpleNamespace") for key in call.keywords if key.arg == name
             )
             found += [quick.values(module, value) for value in given]
-        for hook in (
-            self.by_name("__getattr__", near, certainty)
-            if not name.startswith("__") and certainty > Certainty.FAINT
-            else ()
-        ):
+        may_be_dynamic = not name.startswith("__") and certainty > Certainty.FAINT
+        for hook in self.by_name("__getattr__", near, certainty) if may_be_dynamic else ():
             # What a hook merely fetches from another object has been found by its name.
             found.append(quick.returned(*hook.place) - UNKNOWN if isinstance(hook, Defined) else NOTHING)
         return union(found)

@@ -4,6 +4,6 @@ import lib.settings
 
 
 def send(x, name, group, settings=None):
-    funcol.all_reduce(x, name, group)  # expect: AVG004
-    funcol.all_reduce(x, lib.settings.DEFAULT, group)  # expect: AVG004
-    funcol.all_reduce(x, settings.op_name, group)  # expect: AVG004
+    funcol.all_reduce(x, name, group)  # expect: AVG006
+    funcol.all_reduce(x, lib.settings.DEFAULT, group)  # expect: AVG006
+    funcol.all_reduce(x, settings.op_name, group)  # expect: AVG006
