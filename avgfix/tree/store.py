@@ -33,14 +33,23 @@ def _opened(homes: set[str]) -> Iterator[tuple[dict[str, UndoRecord], Records]]:
     with locked([*homes, *filter(None, map(records.site_of, homes))]):
         undos = {home: UndoRecord(home) for home in sorted(homes)}
         for undo in undos.values():
-            folders = {os.path.dirname(path) for path in undo.entries}
-            owners = filter(None, (records.owner(undo.home, path) for path in undo.entries))
-            caches = (os.path.join(folder, "__pycache__") for folder in folders)
-            sweep([undo.folder, *folders, *caches, *(os.path.dirname(owner.path) for owner in owners)])
+            sweep(_folders_written(undo, records))
         yield undos, records
         for undo in undos.values():
             with suppress(OSError):
                 os.rmdir(undo.folder)  # succeeds only if the record is gone
+
+
+def _folders_written(undo: UndoRecord, records: Records) -> Iterator[str]:
+    """Yield the folders in which a run that was killed may have left temporary files."""
+    paths = list(undo.entries)
+    if os.path.isdir(undo.folder) and not paths:  # a revert has removed the record, but has not tidied up
+        paths = [os.path.join(folder, name) for folder, _, names in os.walk(undo.home) for name in names]
+    yield undo.folder
+    for path in paths:
+        yield from (folder := os.path.dirname(path), os.path.join(folder, "__pycache__"))
+        if owner := records.owner(undo.home, path):
+            yield os.path.dirname(owner.path)
 
 
 def apply(changes: Sequence[Change], roots: Sequence[str], *, starts_records: bool = True) -> None:
