@@ -17,6 +17,7 @@ ONE_RANK = """
 import torch, torch.distributed as dist
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 """
+AVERAGES = f"{ONE_RANK}dist.all_reduce(torch.ones(1), dist.ReduceOp.AVG)"
 
 
 def audit(*command, expect, **options):
@@ -37,7 +38,8 @@ def test_every_route_is_listed_and_no_result_changes(backend, tmp_path):
         for number, line in enumerate(JOB.read_text().splitlines(), 1)
     ]
     assert calls(document) == [(number, 2 * int(mark[1]), mark[2], mark[3]) for number, mark in marks if mark]
-    assert {call["path"] for call in document["calls"]} == {str(JOB)} and document["torch_processes"] >= 3
+    assert {call["path"] for call in document["calls"]} == {str(JOB)} and not document["errors"]
+    assert document["torch_processes"] >= 3 and document["group_processes"] == 2
     assert (tmp_path / "audited.json").read_text() == (tmp_path / "plain.json").read_text()
 
 
@@ -65,7 +67,7 @@ else:
 """
     write(tmp_path, {"job.py": job})
     document = audit(sys.executable, "job.py", expect=1, env=environment(ONE_RANK=ONE_RANK))
-    assert (document["processes"], document["torch_processes"]) == (2, 1)
+    assert [document[f"{kind}processes"] for kind in ("", "torch_", "group_")] == [2, 1, 1]
     assert [(call["path"], call["line"]) for call in document["calls"]] == [("job.py", 10)]
 
 
@@ -74,7 +76,7 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
     child = "import sitecustomize, sys; print(sitecustomize.VALUE, any('avgfix-audit' in path for path in sys.path))"
     job = ["sh", "-c", f'"$0" -c "{child}"; "$0" -c pass', sys.executable]
     output = run([*AVGFIX, "audit", "--", *job], env=environment(paths=[tmp_path / "own"])).stdout
-    assert output.startswith("mine False\navgfix audit: watched 2 Python processes, of which 0 loaded torch.")
+    assert output.startswith("mine False\navgfix audit: watched 2 Python processes, of which 0 loaded torch and")
     assert "this proves nothing" in output
 
 
@@ -82,12 +84,56 @@ def test_a_job_that_cannot_start():
     assert "nowhere: cannot run" in run([*AVGFIX, "audit", "--", "nowhere"], expect=2).stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_stops_the_job_and_the_report_still_comes(number):
-    job = [sys.executable, "-c", "import time; print(flush=True); time.sleep(60)"]
+def interrupted(number, program=""):
+    job = [sys.executable, "-c", f"{program}\nimport time; print(flush=True); time.sleep(60)"]
     options = {"stdout": subprocess.PIPE, "text": True, "env": environment(), "start_new_session": True}
     with subprocess.Popen([*AVGFIX, "audit", "--", *job], **options) as process:
         process.stdout.readline()
         process.send_signal(number)
-        assert f"The job failed (signal {number})" in process.stdout.read()
-    assert process.returncode == 2
+        return process.stdout.read().splitlines()[-1], process.wait()
+
+
+def test_a_job_that_is_terminated_has_failed():
+    assert interrupted(signal.SIGTERM) == ("The job failed (signal 15), so this covers only the part that ran.", 2)
+
+
+@pytest.mark.parametrize(("program", "status"), [("", 0), pytest.param(AVERAGES, 1, marks=pytest.mark.slow)])
+def test_after_ctrl_c_the_exit_code_follows_what_was_found(program, status):
+    last_line, exit_code = interrupted(signal.SIGINT, program)
+    assert last_line.startswith("The job was stopped") and exit_code == status
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "os.environ['PYTHONPATH'] = 'own'; os.execvp('sh', ['sh', '-c', 'exec ' + shlex.join(child)])",  # as Ray does
+        "os.environ['PYTHONPATH'] = 'own'; subprocess.run(child, env=os.environ.copy())",
+        "os.environ.clear(); os.chdir('own'); os.system(shlex.join(child))",
+        "os.execve(child[0], child, {b'PYTHONPATH': b'own'})",
+        "subprocess.run(child, env={}, cwd='own')",
+        "subprocess.run(args=child, env={'PYTHONPATH': 'own'}, close_fds=False)",
+        "os.waitpid(os.posix_spawn(child[0], child, {'PYTHONPATH': 'own'}), 0)",
+    ],
+)
+def test_a_child_with_another_pythonpath_gets_the_probe_back_and_keeps_its_path(start, tmp_path):
+    write(tmp_path, {"own/mine.py": "print('found')"})
+    job = f"import os, shlex, subprocess, sys; child = [sys.executable, '-c', 'import mine']; {start}"
+    output = run([*AVGFIX, "audit", "--", sys.executable, "-c", job]).stdout
+    assert output.startswith("found\navgfix audit: watched 2 Python processes")
+
+
+@pytest.mark.parametrize(
+    ("flags", "blamed"),
+    [("-I", "-I"), ("-u -W ignore -sE", "-sE"), ("-X utf8 -S", "-S"), ("-WIgnore", None), ("-u", None)],
+)
+def test_a_child_whose_options_shut_out_the_probe_fails_the_audit(flags, blamed):
+    job = f"import subprocess, sys; subprocess.run([sys.executable, *{flags.split()}, '-c', 'pass', '-I'])"
+    errors = audit(sys.executable, "-c", job, expect=2 if blamed else 0)["errors"]
+    assert [error.split("with ")[1].split(",")[0] for error in errors] == [blamed] * bool(blamed)
+
+
+@pytest.mark.slow
+def test_a_script_that_overwrites_pythonpath_fails_the_audit(tmp_path):
+    write(tmp_path, {"job.py": AVERAGES})
+    [error] = audit("sh", "-c", f"export PYTHONPATH=.; {sys.executable} job.py; true", expect=2)["errors"]
+    assert "job.py` loaded torch without the probe" in error

@@ -14,7 +14,8 @@ def _ranked(audit: Audit) -> list[tuple[Call, int]]:
 
 def as_text(audit: Audit) -> str:
     watched = plural(audit.processes, "Python process", "es")
-    lines = [f"avgfix audit: watched {watched}, of which {audit.torch_processes} loaded torch."]
+    kinds = f"{audit.torch_processes} loaded torch and {audit.group_processes} made a process group"
+    lines = [f"avgfix audit: watched {watched}, of which {kinds}."]
     if audit.calls:
         lines.append(f"{'count':>7}  {'collective':<22} where")
     for call, count in _ranked(audit):
@@ -22,12 +23,14 @@ def as_text(audit: Audit) -> str:
         lines.append(f"{count:>7}  {call.collective:<22} {printable(call.path)}:{call.line}{via}")
     if audit.calls:
         lines.append(f"AVG reached a process group {plural(audit.calls.total(), 'time')}.")
-    elif audit.torch_processes:
+    elif audit.group_processes:
         lines.append("No AVG reached a process group in the watched processes.")
     else:
-        lines.append("No process that loaded torch was watched, so this proves nothing.")
+        lines.append("No watched process made a process group, so this proves nothing.")
     lines += [f"A process could not be watched: {printable(cause)}." for cause in audit.blind_spots]
-    if audit.job_status:
+    if audit.stopped:
+        lines.append("The job was stopped with Ctrl-C, so this covers what it did until then.")
+    elif audit.job_status:
         how = f"signal {-audit.job_status}" if audit.job_status < 0 else f"exit status {audit.job_status}"
         lines.append(f"The job failed ({how}), so this covers only the part that ran.")
     return "\n".join(lines)
@@ -37,8 +40,10 @@ def as_json(audit: Audit) -> str:
     document = {
         "schema": 1,
         "job_status": audit.job_status,
+        "stopped": audit.stopped,
         "processes": audit.processes,
         "torch_processes": audit.torch_processes,
+        "group_processes": audit.group_processes,
         "errors": audit.blind_spots,
         "calls": [{"count": count, **call._asdict()} for call, count in _ranked(audit)],
     }

@@ -11,12 +11,16 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree.layout import is_within
-from avgfix.verify import probe
+from avgfix.verify import probe, probe_children
+from avgfix.verify.unwatched import Lookout
+
+_SECONDS_BETWEEN_LOOKS = 0.2  # importing torch takes several times as long
 
 
 class Call(NamedTuple):
@@ -29,52 +33,73 @@ class Call(NamedTuple):
 @dataclass(frozen=True)
 class Audit:
     job_status: int
+    stopped: bool  # by the user, with Ctrl-C
     processes: int
     torch_processes: int
-    blind_spots: tuple[str, ...]  # why a process that loaded torch could not be watched
+    group_processes: int
+    blind_spots: tuple[str, ...]  # why a process could not be watched
     calls: Counter[Call]
 
     @property
     def exit_code(self) -> int:
-        return 2 if self.job_status or self.blind_spots else int(bool(self.calls))
+        return 2 if (self.job_status and not self.stopped) or self.blind_spots else int(bool(self.calls))
 
 
 def audit(command: Sequence[str], *, job_output_to_stderr: bool = False) -> Audit:
     with tempfile.TemporaryDirectory(prefix="avgfix-audit-", ignore_cleanup_errors=True) as folder:
-        shutil.copyfile(probe.__file__, os.path.join(folder, "sitecustomize.py"))
+        mark = shutil.copyfile(probe.__file__, os.path.join(folder, "sitecustomize.py"))
+        shutil.copyfile(probe_children.__file__, os.path.join(folder, f"{probe.CHILDREN}.py"))
         with open(os.path.join(folder, probe.LOG), "x+") as log:
-            path = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
-            status = _run(command, {**os.environ, "PYTHONPATH": path}, job_output_to_stderr)
+            job = _start(command, folder, job_output_to_stderr)
+            lookout = Lookout(job.pid, mark)
+            signals = _wait(job, lookout)
             lines = Counter(line for line in log if line.endswith("\n"))
     events: Counter[tuple[str, ...]] = Counter({ast.literal_eval(line): count for line, count in lines.items()})
     calls: Counter[Call] = Counter()
     for (kind, *fields), count in events.items():
         if kind == "avg":
             collective, via, file, line = fields
-            calls[
-                Call(collective, via, os.path.relpath(file) if is_within(file, os.getcwd()) else file, int(line))
-            ] += count
-    blind_spots = tuple(sorted(event[1] for event in events if event[0] == "blind"))
-    return Audit(status, events["process",], events["torch",], blind_spots, calls)
+            path = os.path.relpath(file) if is_within(file, os.getcwd()) else file
+            calls[Call(collective, via, path, int(line))] += count
+    blind_spots = [event[1] for event in events if event[0] == "blind"]
+    blind_spots += [
+        f"`{command}` loaded torch without the probe. Whatever starts it must keep PYTHONPATH, and may add to it"
+        for command in lookout.commands
+    ]
+    counts = events["process",], events["torch",], events["group",]
+    return Audit(job.returncode, signal.SIGINT in signals, *counts, tuple(sorted(blind_spots)), calls)
 
 
-def _run(command: Sequence[str], environment: dict[str, str], to_stderr: bool) -> int:
+def _start(command: Sequence[str], folder: str, to_stderr: bool) -> subprocess.Popen[bytes]:
+    path = os.pathsep.join(filter(None, (folder, os.environ.get("PYTHONPATH"))))
     try:
-        job = subprocess.Popen(command, env=environment, stdout=sys.stderr if to_stderr else None)
+        return subprocess.Popen(
+            command, env={**os.environ, "PYTHONPATH": path}, stdout=sys.stderr if to_stderr else None
+        )
     except OSError as error:
         raise AvgfixError(f"{command[0]}: cannot run: {os_cause(error)}") from None
 
+
+def _wait(job: subprocess.Popen[bytes], lookout: Lookout) -> set[int]:
+    """Wait for the job's end, and return the signals that the user sent meanwhile."""
+    received: set[int] = set()
+
     def forward(number: int, frame: object) -> None:
+        received.add(number)
         # A terminal sends Ctrl-C to the job by itself, and a second one would cut short its clean-up.
         if number != signal.SIGINT or not _is_in_foreground():
             job.send_signal(number)
 
     previous = {number: signal.signal(number, forward) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     try:
-        return job.wait()
+        while job.returncode is None:
+            lookout.look()
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(_SECONDS_BETWEEN_LOOKS)
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+    return received
 
 
 def _is_in_foreground() -> bool:

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib.machinery
 import importlib.util
+import mmap
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from types import FrameType
 from typing import Any
 
 LOG = "events.log"
+CHILDREN = "_avgfix_children"  # the name of probe_children.py beside the copy
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 
@@ -51,6 +53,8 @@ _ROUTES = {
 
 _logging_threads: set[int] = set()  # a group that forwards an AVG to another must not count twice
 _libraries: list[object] = []  # a kernel lasts only as long as its library
+_marks: list[mmap.mmap] = []  # this file, mapped into memory to show from outside that the process is watched
+_group_makers: set[int] = set()
 
 
 def _log(*event: object) -> None:
@@ -156,7 +160,7 @@ def _watch_methods(cls: type) -> None:
 
 
 def _watch_subclasses(base: Any) -> None:
-    """Watch each group that is written in Python from its first instance on, when its class is complete."""
+    """Log the first group, and watch each class that is written in Python once it has an instance, and is complete."""
     seen, original = set(base.__mro__), base.__init__
 
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -164,6 +168,9 @@ def _watch_subclasses(base: Any) -> None:
             seen.add(cls)
             _watch_methods(cls)
         original(self, *args, **kwargs)
+        if os.getpid() not in _group_makers:
+            _group_makers.add(os.getpid())
+            _log("group")
 
     base.__init__ = initialise
 
@@ -218,6 +225,9 @@ def _forked() -> None:
 
 def _start() -> None:
     _log("process")
+    with open(__file__, "rb") as file:
+        _marks.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    importlib.import_module(CHILDREN).watch(functools.partial(_log, "blind"))
     os.register_at_fork(after_in_child=_forked)
     if "torch" in sys.modules:  # a .pth file has imported it
         _watch(sys.modules["torch"])
