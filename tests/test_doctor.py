@@ -3,7 +3,9 @@
 import json
 import signal
 import subprocess
+import sys
 import time
+from importlib.metadata import version
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from tests.support.processes import AVGFIX, environment, run, torchrun
 from tests.support.trees import write
 
 pytestmark = pytest.mark.slow
+
 
 # Loaded into every process: rank 1's native all-reduce of AVG does what FAULT says.
 FAULTY = """
@@ -33,8 +36,13 @@ def doctor(*flags, launcher=AVGFIX, expect=0, **variables):
     return json.loads(result.stdout)
 
 
-def statuses(document, side, collective):
-    return {case["status"] for case in document["cases"] if (case["side"], case["collective"]) == (side, collective)}
+def gloo_sums_for_avg():
+    return version("torch").startswith("2.8.")  # in its reduce-scatter
+
+
+def statuses(document, side, collective, form=None):
+    cases = [case for case in document["cases"] if (case["side"], case["collective"]) == (side, collective)]
+    return {case["status"] for case in cases if form in (None, case["form"])}
 
 
 def processes_in(folder):
@@ -45,10 +53,68 @@ def processes_in(folder):
     ]
 
 
-def test_a_healthy_backend():
-    document = doctor("--nproc=3", "--device=cpu")
-    assert (document["native"], document["plugin"], document["backend"]) == ("ok", "ok", "gloo")
+def test_a_healthy_backend(tmp_path):
+    header = "".join(f"#define CCL_{part}_VERSION {n}\n" for part, n in (("MAJOR", 2022), ("MINOR", 1), ("UPDATE", 0)))
+    metadata = "Name: oneccl\nVersion: 2021.17.2\n"
+    write(tmp_path, {"include/oneapi/ccl/config.h": header, "oneccl-2021.17.2.dist-info/METADATA": metadata})
+    settings = {"CCL_ALLREDUCE": "ring", "CCL_ROOT": str(tmp_path)}
+    document = doctor("--nproc=3", "--device=cpu", paths=[tmp_path], **settings)
+    assert (document["plugin"], document["backend"], document["settings"]) == ("ok", "gloo", settings)
+    assert document["versions"]["oneCCL"] == "2021.17.2 and 2022.1.0 in CCL_ROOT"
     assert statuses(document, "native", "all_reduce") == {"ok", "overflow"}
+    if gloo_sums_for_avg():
+        assert document["native"] == "wrong" and "wrong" in statuses(document, "native", "reduce_scatter")
+    else:
+        assert document["native"] == "ok" and "refused" in statuses(document, "native", "FSDP2", "divide factor")
+        for words in ("all_reduce, reduce, reduce_scatter, FSDP2", "3 ranks", "AVGFIX_MODE=native", "divide factor"):
+            assert words in document["verdict"]
+
+
+def test_faults_that_only_a_reduce_a_large_tensor_or_a_half_precision_gradient_shows(tmp_path):
+    picky = """
+        import torch, torch.distributed as dist
+
+        def refusing(original, is_refused):
+            def collective(*args, **kwargs):
+                if kwargs.get("op") == dist.ReduceOp.AVG and is_refused(args[0] if args else kwargs["output"]):
+                    raise RuntimeError("no kernel")
+                return original(*args, **kwargs)
+            return collective
+
+        dist.reduce = refusing(dist.reduce, lambda tensor: True)
+        dist.all_reduce = refusing(dist.all_reduce, lambda tensor: tensor.nbytes > 2**21)
+        for name in {"reduce_scatter_tensor", "reduce_scatter_single"} & vars(dist).keys():
+            setattr(dist, name, refusing(getattr(dist, name), lambda tensor: tensor.dtype == torch.bfloat16))
+    """
+    document = doctor("--device=cpu", paths=[write(tmp_path, {"sitecustomize.py": picky})])
+    refused = {(c["collective"], c["form"], c["dtype"]) for c in document["cases"] if "no kernel" in c["detail"]}
+    assert {
+        ("reduce", "sync", "fp32"),
+        ("all_reduce", "large tensors", "fp16"),
+        ("FSDP2", "gradients", "bf16"),
+    } < refused
+    assert not {("all_reduce", "sync", "fp32"), ("FSDP2", "gradients", "fp32")} & refused and document["plugin"] == "ok"
+
+
+def test_a_vendors_helpers_in_an_environment_without_avgfix(tmp_path):
+    vendor = """
+        import torch.distributed as dist
+        print("loading")
+
+        def all_reduce_avg(tensor, group=None, async_op=False):
+            return dist.all_reduce(tensor, group=group, async_op=async_op)
+
+        def set_force_sum_reduction_for_comms(module):
+            module.set_force_sum_reduction_for_comms(True)
+    """
+    python = f'#!/bin/sh\nPYTHONPATH={tmp_path}/hide exec {sys.executable} "$@"\n'
+    hidden = {f"hide/{name}.py": "raise ImportError" for name in ("avgfix", "click", "libcst")}
+    (write(tmp_path, {"acme.py": vendor, "python": python, **hidden}) / "python").chmod(0o755)
+    document = doctor("--simulate=refuse", "--helper=acme", "--python=./python", expect=1)
+    assert document["plugin"] == "wrong" and "acme gives WRONG NUMBERS" in document["verdict"]
+    assert statuses(document, "plugin", "all_reduce", "sync") == {"wrong"}
+    assert statuses(document, "plugin", "reduce") == {"absent"}
+    assert statuses(document, "plugin", "FSDP2", "gradients") == {"ok"}
 
 
 def test_the_table_for_a_backend_that_divides_twice():
@@ -80,9 +146,9 @@ def test_the_report_goes_on_after_a_failure(fault, status, joins, tmp_path):
     launcher = [*torchrun(2), "-m", "avgfix"] if joins else AVGFIX
     write(tmp_path, {"sitecustomize.py": FAULTY})
     document = doctor("--device=cpu", "--timeout=15", launcher=launcher, paths=[tmp_path], FAULT=fault)
-    assert (document["native"], document["plugin"]) == ("refused", "ok")
+    assert (document["native"], document["plugin"]) == ("wrong" if gloo_sums_for_avg() else "refused", "ok")
     assert statuses(document, "native", "all_reduce") == {status, "skipped"}
-    assert statuses(document, "native", "reduce_scatter") == statuses(document, "native", "FSDP2") == {"ok"}
+    assert statuses(document, "native", "reduce") == {"ok"}
     assert not processes_in(tmp_path)
 
 
@@ -107,6 +173,9 @@ def test_no_rank_outlives_the_doctor(number, tmp_path):
         (["--device=cpu", "--backend=nothing"], {}, "could not start"),
         (["--device=abacus"], {}, "no backend for the device 'abacus'"),
         (["--simulate=refuse", "--backend=gloo"], {}, "its own backend"),
+        (["--helper=nowhere"], {}, "--helper nowhere cannot be imported"),
+        (["--helper=json"], {}, "has none of the helpers"),
+        (["--python=true"], {}, "true: this does not work as Python"),
         ([], {"AVGFIX_MODE": "sum"}, "AVGFIX_MODE is 'sum'"),
     ],
 )

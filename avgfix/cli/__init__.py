@@ -11,8 +11,8 @@ import click
 
 from avgfix import __version__
 from avgfix.cli import rewriting, verifying
-from avgfix.cli.output import say_error
 from avgfix.errors import AvgfixError
+from avgfix.report.terminal import say_error
 
 
 class _Group(click.Group):

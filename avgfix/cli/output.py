@@ -9,14 +9,10 @@ from typing import TextIO
 
 from avgfix.analysis.findings import Finding, Report
 from avgfix.errors import FileError, os_cause
-from avgfix.report.terminal import Paint, printable
+from avgfix.report.terminal import Paint, printable, say_error
 from avgfix.report.text import finding_text, problem_text
 
 _DIFF_COLOURS = (("diff ", "bold"), ("--- ", "bold"), ("+++ ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
-
-
-def say_error(message: str) -> None:
-    print(f"{Paint(sys.stderr)('error:', 'red')} {printable(message)}", file=sys.stderr)
 
 
 def say_notes(notes: Iterable[str]) -> None:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import sys
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from avgfix.report.terminal import Paint
+from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.verify.faults import FAULTS
-
-if TYPE_CHECKING:
-    from avgfix.verify.diagnosis import Diagnosis
 
 _format_option = click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")
 
@@ -29,10 +27,10 @@ _format_option = click.option("--format", "form", type=click.Choice(["text", "js
     show_default=True,
     help="How long a case may take before it counts as hung.",
 )
+@click.option("--helper", metavar="MODULE", default=PLUGIN, help="Test this module's helpers in place of the plugin's.")
+@click.option("--python", metavar="EXE", help="Test the torch of this interpreter, which need not have avgfix.")
 @_format_option
-def doctor(
-    nproc: int | None, device: str | None, backend: str | None, simulate: str | None, timeout: float, form: str
-) -> None:
+def doctor(python: str | None, **options: Any) -> None:
     """Test native AVG and the plugin on this hardware.
 
     Exits with 0 if the plugin is right, 1 if it is not, and 2 if the test could not run.
@@ -41,18 +39,18 @@ def doctor(
     Examples:
       avgfix doctor --nproc 4
       torchrun --nproc-per-node 8 -m avgfix doctor
+      avgfix doctor --python /opt/train/bin/python --helper acme_verl.collectives
       avgfix doctor --simulate double
     """
-    from avgfix.report import doctor as report
-    from avgfix.verify.doctor import diagnose
+    from avgfix.tree.installed import find_installed
+    from avgfix.verify import boot, doctor_main
 
-    if simulate and (backend or device not in (None, "cpu")):
+    if options["simulate"] and (options["backend"] or options["device"] not in (None, "cpu")):
         raise click.UsageError("--simulate brings its own backend, on the CPU.")
-
-    def show(diagnosis: Diagnosis) -> None:
-        print(report.as_json(diagnosis) if form == "json" else report.as_text(diagnosis, Paint(sys.stdout)))
-
-    sys.exit(int(diagnose(show, nproc, device, backend, simulate, timeout).verdict("plugin") != "ok"))
+    if python:
+        find_installed("torch", python)  # a program that is no Python could exit with 0
+        os.execvp(python, boot.command_for(python, doctor_main.__name__, options))
+    doctor_main.main(options)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -61,8 +59,8 @@ def doctor(
 def audit(command: tuple[str, ...], form: str) -> None:
     """Run a job, and list each AVG that reaches a process group.
 
-    Exits with 0 if there was none, 1 if there was some, and 2 if the job failed. With --format json, the job's own
-    output goes to standard error.
+    Exits with 0 if there was none, 1 if there was some, and 2 if the job failed or a process could not be watched.
+    Ending the job with Ctrl-C is no failure. With --format json, the job's own output goes to standard error.
 
     \b
     Example:

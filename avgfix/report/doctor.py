@@ -5,24 +5,42 @@ from __future__ import annotations
 import json
 
 from avgfix.report.terminal import Paint, printable
-from avgfix.verify.diagnosis import DTYPES, SIDES, SKIPPED, Case, Diagnosis
+from avgfix.verify.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis, Outcome
 
-_WIDTH = 9
-_COLOURS = {"ok": "green", "overflow": "dim", SKIPPED: "dim", "": "dim"}
+_PLUGIN = "avgfix.plugin"
+_LABEL, _WIDTH = 30, 9
+_COLOURS = {"ok": "green", "overflow": "dim", "absent": "dim", SKIPPED: "dim", "": "dim"}
 
 
 def verdict(diagnosis: Diagnosis) -> str:
     native, plugin = map(diagnosis.verdict, SIDES)
-    statuses = {outcome.status for case, outcome in diagnosis.outcomes.items() if case.side == "native"}
+    statuses = diagnosis.statuses("native")
     failure = "hangs" if "hung" in statuses else "aborts the process" if "aborted" in statuses else "is refused"
     first = {"ok": "is right in every case tried", "wrong": "gives WRONG NUMBERS", "refused": failure}[native]
+    name = "The plugin" if diagnosis.helper == _PLUGIN else diagnosis.helper
     if plugin != "ok":
         fault = "gives WRONG NUMBERS" if plugin == "wrong" else "fails"
         hint = "Unset AVGFIX_MODE and try again." if diagnosis.mode == "native" else "Do not rely on it here."
-        return f"Native AVG {first}. The plugin {fault}. {hint}"
-    if native == "ok":
-        return f"Native AVG {first}, and so is the plugin. This stack does not seem to need avgfix."
-    return f"Native AVG {first}. The plugin is right. This stack needs avgfix: run `avgfix apply`."
+        return f"Native AVG {first}. {name} {fault}. {hint}"
+    right = f"{name} is right" + " in the helpers that it has" * ("absent" in diagnosis.statuses("plugin"))
+    if native != "ok":
+        flag = f" --helper {diagnosis.helper}" * (diagnosis.helper != _PLUGIN)
+        return f"Native AVG {first}. {right}. This stack needs avgfix: run `avgfix apply{flag}`."
+    collectives = ", ".join(dict.fromkeys(case.collective for case in diagnosis.outcomes))
+    covered = f"{collectives}; {', '.join(DTYPES)}; from one element to over 2 MiB; {diagnosis.ranks} ranks"
+    text = (
+        f"Native AVG {first} ({covered}). {right}. Other sizes, ranks and backend settings may take other paths. "
+        "If yours are like these, you need no avgfix, and in a patched tree AVGFIX_MODE=native keeps native AVG."
+    )
+    if any(case.form == DIVIDE_FACTOR and outcome.status != "ok" for case, outcome in _native(diagnosis)):
+        text += (
+            " The exception is FSDP2 with a gradient divide factor, which works here only patched, without that mode."
+        )
+    return text
+
+
+def _native(diagnosis: Diagnosis) -> list[tuple[Case, Outcome]]:
+    return [(case, outcome) for case, outcome in diagnosis.outcomes.items() if case.side == "native"]
 
 
 def as_text(diagnosis: Diagnosis, paint: Paint) -> str:
@@ -34,13 +52,14 @@ def as_text(diagnosis: Diagnosis, paint: Paint) -> str:
         f"avgfix doctor: {diagnosis.ranks} ranks, device {diagnosis.device}, backend {diagnosis.backend}, "
         f"AVGFIX_MODE {diagnosis.mode}",
         ", ".join(f"{name} {version}" for name, version in diagnosis.versions.items()),
+        *(printable(f"{name}={value}") for name, value in diagnosis.settings.items()),
         "",
-        " " * 25 + "native AVG".ljust(3 * _WIDTH + 2) + "plugin",
-        " " * 25 + "  ".join("".join(dtype.ljust(_WIDTH) for dtype in DTYPES) for _ in SIDES),
+        " " * _LABEL + "native AVG".ljust(3 * _WIDTH + 2) + diagnosis.helper.removeprefix("avgfix."),
+        " " * _LABEL + "  ".join("".join(dtype.ljust(_WIDTH) for dtype in DTYPES) for _ in SIDES),
     ]
     for row in dict.fromkeys(case[1:3] for case in diagnosis.outcomes):
         sides = ("".join(cell(Case(side, row[0], row[1], dtype)) for dtype in DTYPES) for side in SIDES)
-        lines.append(" ".join(row).ljust(25) + "  ".join(sides))
+        lines.append(" ".join(row).ljust(_LABEL) + "  ".join(sides))
     details: dict[tuple[str, ...], str] = {}
     for case, outcome in diagnosis.outcomes.items():
         if outcome.detail:
@@ -59,7 +78,9 @@ def as_json(diagnosis: Diagnosis) -> str:
         "backend": diagnosis.backend,
         "ranks": diagnosis.ranks,
         "mode": diagnosis.mode,
+        "helper": diagnosis.helper,
         "versions": diagnosis.versions,
+        "settings": diagnosis.settings,
         "cases": [case._asdict() | outcome._asdict() for case, outcome in diagnosis.outcomes.items()],
     }
     return json.dumps(document, indent=2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from typing import TextIO
 
@@ -28,6 +29,10 @@ class Paint:
 
     def __call__(self, text: str, colour: str) -> str:
         return f"\x1b[{_CODES[colour]}m{text}\x1b[0m" if self.enabled else text
+
+
+def say_error(message: str) -> None:
+    print(f"{Paint(sys.stderr)('error:', 'red')} {printable(message)}", file=sys.stderr)
 
 
 class ProgressLine:

@@ -7,10 +7,19 @@ from typing import NamedTuple
 
 SIDES = ("native", "plugin")
 DTYPES = ("fp32", "bf16", "fp16")
-LARGE_VALUES = "large values"
+LARGE_VALUES, LARGE_TENSORS, DIVIDE_FACTOR = "large values", "large tensors", "divide factor"
+
+# The helpers that each collective's cases call, as far as the module under test has them.
+HELPERS = {
+    "all_reduce": ("all_reduce_avg", "safe_all_reduce"),
+    "reduce": ("safe_reduce",),
+    "reduce_scatter": ("safe_reduce_scatter_tensor", "safe_reduce_scatter_single"),
+    "FSDP2": ("set_force_sum_reduction_for_comms",),
+    "HSDP": ("set_force_sum_reduction_for_comms",),
+}
 
 # From harmless to worst. An overflow is what a healthy backend gives when it sums large fp16 values first.
-STATUSES = ("ok", "overflow", "refused", "hung", "aborted", "wrong")
+STATUSES = ("absent", "ok", "overflow", "refused", "hung", "aborted", "wrong")
 SKIPPED = "skipped"
 
 
@@ -32,10 +41,10 @@ def worst(outcomes: list[Outcome]) -> Outcome:
 
 def cases(ranks: int) -> list[Case]:
     """List the cases, with the plugin's first: a failed native AVG can leave a device in a bad state."""
-    rows = [(collective, form) for collective in ("all_reduce", "reduce_scatter") for form in ("sync", "async")]
-    rows.append(("FSDP2", "gradients"))
-    if ranks >= 4 and ranks % 2 == 0:
-        rows.append(("HSDP", "gradients"))
+    forms = ("sync", "async", LARGE_TENSORS)
+    rows = [(collective, form) for collective in ("all_reduce", "reduce", "reduce_scatter") for form in forms]
+    kinds = ("FSDP2", "HSDP") if ranks >= 4 and ranks % 2 == 0 else ("FSDP2",)
+    rows += [(kind, form) for kind in kinds for form in ("gradients", DIVIDE_FACTOR)]
     tests = [(*row, dtype) for row in rows for dtype in DTYPES] + [("all_reduce", LARGE_VALUES, "fp16")]
     return [Case(side, *test) for side in ("plugin", "native") for test in tests]
 
@@ -46,9 +55,19 @@ class Diagnosis:
     backend: str
     ranks: int
     mode: str
+    helper: str
     versions: dict[str, str]
+    settings: dict[str, str]  # oneCCL's variables
     outcomes: dict[Case, Outcome]
 
+    def statuses(self, side: str) -> set[str]:
+        """Collect a side's statuses. With a divide factor FSDP2 sends PREMUL_SUM, whose refusal is not AVG's."""
+        return {
+            outcome.status
+            for case, outcome in self.outcomes.items()
+            if case.side == side and (side == "plugin" or case.form != DIVIDE_FACTOR or outcome.status == "wrong")
+        }
+
     def verdict(self, side: str) -> str:
-        statuses = {outcome.status for case, outcome in self.outcomes.items() if case.side == side}
-        return "wrong" if "wrong" in statuses else "ok" if statuses <= {"ok", "overflow"} else "refused"
+        statuses = self.statuses(side)
+        return "wrong" if "wrong" in statuses else "ok" if statuses <= {"ok", "overflow", "absent"} else "refused"

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import os
-import platform
 import signal
 import sys
 import tempfile
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from typing import Any
 
-from avgfix import __version__
 from avgfix.errors import AvgfixError
-from avgfix.verify.diagnosis import Diagnosis, cases
+from avgfix.verify import stack
+from avgfix.verify.diagnosis import HELPERS, Diagnosis, cases
 from avgfix.verify.supervisor import Supervisor
-from avgfix.verify.worker import open_store
+from avgfix.verify.worker import import_helpers, open_store
 
 _INSTALL = (
-    "doctor needs torch, in the environment that runs avgfix. Install your hardware's build as "
-    "https://pytorch.org/get-started/locally/ says, or for the default build run `pip install torch`"
+    "doctor needs torch. Name the environment that trains with --python, or install your hardware's build here as "
+    "https://pytorch.org/get-started/locally/ says; for the default build, run `pip install torch`"
 )
 
 
@@ -30,10 +30,12 @@ def diagnose(
     backend: str | None,
     simulate: str | None,
     timeout: float,
+    helper: str,
 ) -> Diagnosis:
     """Run every case. `report` is called on one rank, before any rank returns: torchrun kills all when one fails."""
     torch = _import_torch()
     mode = _mode()
+    _require_helpers(helper)
     device = "cpu" if simulate else device or _default_device(torch)
     backend = f"avgfix_{simulate}" if simulate else backend or _default_backend(torch, device)
     launched = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
@@ -48,10 +50,11 @@ def diagnose(
         file = None if joins else os.path.join(scratch, "store")
         store = _join(torch) if joins else open_store(file)
         name = f"avgfix/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-        job = {"name": name, "file": file, "device": device, "backend": backend, "simulate": simulate}
+        job = {"name": name, "file": file, "device": device, "backend": backend, "simulate": simulate, "helper": helper}
         environments = [{}] if joins else [_local_rank(rank, ranks) for rank in range(ranks)]
         outcomes = Supervisor(store, ranks, environments, job, scratch, timeout).run(cases(ranks))
-        diagnosis = Diagnosis(device, backend, ranks, mode, _versions(torch, device), outcomes)
+        versions = stack.versions(torch, device)
+        diagnosis = Diagnosis(device, backend, ranks, mode, helper, versions, stack.oneccl_settings(), outcomes)
         rank = int(os.environ["RANK"]) if joins else 0
         if rank == 0:
             report(diagnosis)
@@ -81,6 +84,17 @@ def _mode() -> str:
         return plugin._mode()
     except ValueError as error:
         raise AvgfixError(str(error)) from None
+
+
+def _require_helpers(name: str) -> None:
+    try:
+        with redirect_stdout(sys.stderr):  # what a module prints must not land in the JSON
+            module = import_helpers(name)
+    except Exception as error:
+        raise AvgfixError(f"--helper {name} cannot be imported: {type(error).__name__}: {error}") from None
+    wanted = dict.fromkeys(helper for helpers in HELPERS.values() for helper in helpers)
+    if not any(hasattr(module, helper) for helper in wanted):
+        raise AvgfixError(f"--helper {name} has none of the helpers: {', '.join(wanted)}")
 
 
 def _default_device(torch: Any) -> str:
@@ -136,13 +150,3 @@ def _leave(store: Any, name: str, rank: int, ranks: int) -> None:
     else:
         store.wait([f"{name}/reported"])
         store.set(f"{name}/left/{rank}", "")
-
-
-def _versions(torch: Any, device: str) -> dict[str, str]:
-    versions = {"avgfix": __version__, "torch": str(torch.__version__), "python": platform.python_version()}
-    versions["system"] = f"{platform.system()} {platform.machine()}"
-    if runtime := getattr(torch.version, device, None):
-        versions[device] = str(runtime)
-    if get_name := getattr(getattr(torch, device, None), "get_device_name", None):
-        versions["hardware"] = get_name(0)
-    return versions

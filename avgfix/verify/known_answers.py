@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from avgfix import plugin
-from avgfix.verify.diagnosis import LARGE_VALUES, Case, Outcome
+from avgfix.verify.diagnosis import DIVIDE_FACTOR, HELPERS, LARGE_TENSORS, LARGE_VALUES, Case, Outcome
 from avgfix.verify.faults import B60_SIZES
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _SHAPES = [(), *((size,) for size in (*B60_SIZES, 3, 32, 4096))]
+_LARGE = 2**20 + 2**10  # over 2 MiB in every dtype: oneCCL changes kernels at 512 KiB and at 2 MiB
+
+_Results = list[tuple[torch.Tensor, torch.Tensor]]  # each what was computed, and what is right
 
 
 def _values(shape: tuple[int, ...], rank: int) -> torch.Tensor:
@@ -23,10 +27,11 @@ def _values(shape: tuple[int, ...], rank: int) -> torch.Tensor:
 
 
 def _mean(shape: tuple[int, ...]) -> torch.Tensor:
-    return torch.stack([_values(shape, rank) for rank in range(dist.get_world_size())]).mean(0)
+    ranks = dist.get_world_size()
+    return _values(shape, 0) * sum(rank % 4 + 1 for rank in range(ranks)) / ranks
 
 
-def _compare(results: list[tuple[torch.Tensor, torch.Tensor]], dtype: torch.dtype) -> Outcome:
+def _compare(results: _Results, dtype: torch.dtype) -> Outcome:
     # Rounding grows with the number of ranks. The cap keeps a second division, the smallest being by 2, in sight.
     tolerance = min(torch.finfo(dtype).eps * (dist.get_world_size() + 1), 0.25)
     pairs = [(actual.cpu().double().flatten(), expected.flatten()) for actual, expected in results]
@@ -47,45 +52,53 @@ def check_sum(device: torch.device) -> None:
         raise RuntimeError(f"a plain SUM of ones over {dist.get_world_size()} ranks gave {tensor[0].item()}")
 
 
-def run(case: Case, device: torch.device) -> Outcome:
-    dtype = _DTYPES[case.dtype]
-    if case.form == LARGE_VALUES:
-        tensor = torch.full((64,), 60000.0, dtype=dtype, device=device)
-        _all_reduce(case, tensor)
-        if tensor.isposinf().all():
-            return Outcome("overflow")
-        return _compare([(tensor, torch.full((64,), 60000.0, dtype=torch.float64))], dtype)
-    if case.collective in ("FSDP2", "HSDP"):
-        return _compare(_gradients(case, dtype, device), dtype)
-    results = []
-    rank, ranks = dist.get_rank(), dist.get_world_size()
-    for shape in _SHAPES:
-        if case.collective == "all_reduce":
-            tensor = _values(shape, rank).to(dtype).to(device)
-            _all_reduce(case, tensor)
-            results.append((tensor, _mean(shape)))
-        elif shape:
-            whole = (shape[0] * ranks,)
-            output = torch.zeros(shape, dtype=dtype, device=device)
-            _reduce_scatter(case, output, _values(whole, rank).to(dtype).to(device))
-            results.append((output, _mean(whole).chunk(ranks)[rank]))
+def run(case: Case, device: torch.device, helpers: ModuleType) -> Outcome:
+    dtype, functions = _DTYPES[case.dtype], _functions(case, helpers)
+    if not functions:
+        return Outcome("absent")
+    results: _Results = []
+    for function in functions:
+        if case.collective in ("FSDP2", "HSDP"):
+            results += _gradients(case, function, dtype, device)
+        elif case.form == LARGE_VALUES:
+            function(tensor := torch.full((64,), 60000.0, dtype=dtype, device=device))
+            if tensor.isposinf().all():
+                return Outcome("overflow")
+            results.append((tensor, torch.full((64,), 60000.0, dtype=torch.float64)))
+        else:
+            for shape in [(_LARGE,)] if case.form == LARGE_TENSORS else _SHAPES:
+                results += _average(case, function, shape, dtype, device)
     return _compare(results, dtype)
 
 
-def _all_reduce(case: Case, tensor: torch.Tensor) -> None:
-    collective: Any = plugin.safe_all_reduce if case.side == "plugin" else dist.all_reduce
-    _average(case, collective, tensor)
+def _functions(case: Case, helpers: ModuleType) -> list[Any]:
+    """List what a case calls: collectives that are set to average, or what follows each `fully_shard`."""
+    if case.side == "plugin":
+        found = {name: getattr(helpers, name) for name in HELPERS[case.collective] if hasattr(helpers, name)}
+        return [
+            partial(found[name], op=dist.ReduceOp.AVG) if name.startswith("safe_") else found[name] for name in found
+        ]
+    if case.collective in ("FSDP2", "HSDP"):
+        return [lambda module: module]
+    scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+    collective: Any = scatter if case.collective == "reduce_scatter" else getattr(dist, case.collective)
+    return [partial(collective, op=dist.ReduceOp.AVG)]
 
 
-def _reduce_scatter(case: Case, output: torch.Tensor, whole: torch.Tensor) -> None:
-    native = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
-    _average(case, plugin.safe_reduce_scatter_single if case.side == "plugin" else native, output, whole)
-
-
-def _average(case: Case, collective: Any, *tensors: torch.Tensor) -> None:
-    work = collective(*tensors, op=dist.ReduceOp.AVG, async_op=case.form == "async")
+def _average(case: Case, function: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> _Results:
+    rank, ranks = dist.get_rank(), dist.get_world_size()
+    output, expected = _values(shape, rank).to(dtype).to(device), _mean(shape)
+    arguments: list[Any] = [output, ranks - 1] if case.collective == "reduce" else [output]
+    if case.collective == "reduce_scatter":
+        if not shape:
+            return []
+        whole = (shape[0] * ranks,)
+        arguments, expected = [output, _values(whole, rank).to(dtype).to(device)], _mean(whole).chunk(ranks)[rank]
     if case.form == "async":
-        work.wait()
+        function(*arguments, async_op=True).wait()
+    else:
+        function(*arguments)
+    return [(output, expected)] if case.collective != "reduce" or rank == ranks - 1 else []
 
 
 class _Layer(torch.nn.Module):
@@ -101,20 +114,31 @@ class _Layer(torch.nn.Module):
         return total
 
 
-def _gradients(case: Case, dtype: torch.dtype, device: torch.device) -> list[tuple[torch.Tensor, torch.Tensor]]:
+def _gradients(case: Case, follow: Any, dtype: torch.dtype, device: torch.device) -> _Results:
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    ranks = dist.get_world_size()
-    shards = ranks // 2 if case.collective == "HSDP" else ranks
-    shape, names = ((2, shards), ("replicate", "shard")) if case.collective == "HSDP" else ((ranks,), ("shard",))
-    mesh = dist.device_mesh.init_device_mesh(device.type, shape, mesh_dim_names=names)
-    inner = _Layer(4 * shards)  # a size that is known to fail
-    root = _Layer(256 * shards, inner).to(device)
-    for layer in (inner, root):
-        fully_shard(layer, mesh=mesh, mp_policy=MixedPrecisionPolicy(param_dtype=dtype))
-        if case.side == "plugin":
-            plugin.set_force_sum_reduction_for_comms(layer)
-    root(torch.zeros((), device=device)).backward()
-    gradients: list[Any] = [layer.weight.grad for layer in (inner, root)]
-    shard = mesh.get_local_rank("shard")
-    return [(gradient.to_local(), _mean(tuple(gradient.shape)).chunk(shards)[shard]) for gradient in gradients]
+    ranks, results = dist.get_world_size(), []
+    shapes = [(2, ranks // 2) if case.collective == "HSDP" else (ranks,)]
+    # Force-sum can divide twice on a shard group of one rank. In fp16 some releases of torch do so whatever is set.
+    if (case.side, case.collective, case.form) == ("plugin", "FSDP2", DIVIDE_FACTOR) and dtype != torch.float16:
+        shapes.append((ranks, 1))
+    factor = 4 * ranks if case.form == DIVIDE_FACTOR else ranks
+    for shape in shapes:
+        mesh, shards = _mesh(device.type, shape), shape[-1]
+        layers: list[Any] = []
+        for size in (4, 256, _LARGE):  # the first is known to fail
+            layers.append(layer := _Layer(size * shards, *layers[-1:]).to(device))
+            fully_shard(layer, mesh=mesh, mp_policy=MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=dtype))
+            follow(layer)
+        for sharded in layers if case.form == DIVIDE_FACTOR else ():
+            sharded.set_gradient_divide_factor(factor)
+        layers[-1](torch.zeros((), device=device)).backward()
+        for gradient in (sharded.weight.grad for sharded in layers):
+            whole = _mean(tuple(gradient.shape)) * ranks / factor
+            results.append((gradient.to_local(), whole.chunk(shards)[mesh.get_local_rank("shard")]))
+    return results
+
+
+@cache
+def _mesh(device_type: str, shape: tuple[int, ...]) -> Any:
+    return dist.device_mesh.init_device_mesh(device_type, shape, mesh_dim_names=("replicate", "shard")[-len(shape) :])

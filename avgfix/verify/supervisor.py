@@ -14,17 +14,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from avgfix.errors import AvgfixError
+from avgfix.verify.boot import command_for
 from avgfix.verify.diagnosis import SKIPPED, Case, Outcome, worst
 from avgfix.verify.worker import START, result_keys
 
 _START_SECONDS = 120
-_BOOT = """
-import json, sys
-job = json.loads(sys.argv[1])
-sys.path[:] = job["path"]
-from avgfix.verify import worker
-worker.main(job)
-"""
 
 Workers = dict[str, "subprocess.Popen[bytes]"]  # by the path of each one's log
 
@@ -61,13 +55,13 @@ class Supervisor:
 
     @contextmanager
     def _workers(self, round_name: str, cases: list[Case]) -> Iterator[Workers]:
-        job = {**self.job, "round": round_name, "cases": cases, "supervisor": os.getpid(), "path": sys.path}
+        job = {**self.job, "round": round_name, "cases": cases, "supervisor": os.getpid()}
         workers: Workers = {}
         try:
             for index, environment in enumerate(self.environments):
                 with open(path := os.path.join(self.scratch, f"{index}.log"), "wb") as log:
                     workers[path] = subprocess.Popen(
-                        [sys.executable, "-c", _BOOT, json.dumps(job)],
+                        command_for(sys.executable, "avgfix.verify.worker", job),
                         env={**os.environ, **environment},
                         stdin=subprocess.DEVNULL,
                         stdout=log,

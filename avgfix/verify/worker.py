@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import importlib
 import json
 import os
 import signal
@@ -11,6 +12,7 @@ import sys
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from avgfix.verify.diagnosis import Case, Outcome
@@ -33,6 +35,11 @@ def open_store(file: str | None) -> Any:
     return store
 
 
+def import_helpers(name: str) -> ModuleType:
+    sys.path.append(os.getcwd())  # a vendor may be working in the checkout that holds them
+    return importlib.import_module(name)
+
+
 def result_keys(round_name: str, step: int | str, ranks: int) -> list[str]:
     return [f"{round_name}/{step}/{rank}" for rank in range(ranks)]
 
@@ -53,7 +60,7 @@ def main(job: dict[str, Any]) -> None:
     from avgfix.verify import known_answers, simulated
 
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store = open_store(job["file"])
+    store, helpers = open_store(job["file"]), import_helpers(job["helper"])
     device = torch.device("cpu" if job["device"] == "cpu" else f"{job['device']}:{os.environ.get('LOCAL_RANK', 0)}")
 
     def start() -> Outcome:
@@ -66,7 +73,7 @@ def main(job: dict[str, Any]) -> None:
         return Outcome("ok")
 
     steps: list[tuple[int | str, Callable[[], Outcome]]] = [(START, start)]
-    steps += [(index, partial(known_answers.run, Case(*case), device)) for index, case in enumerate(job["cases"])]
+    steps += enumerate(partial(known_answers.run, Case(*case), device, helpers) for case in job["cases"])
     for step, run in steps:
         try:
             outcome = run()

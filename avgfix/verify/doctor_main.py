@@ -1,0 +1,28 @@
+"""The whole of `avgfix doctor` but its command line. With --python it runs where click may not be installed."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, NoReturn
+
+from avgfix.errors import AvgfixError
+from avgfix.report import doctor as report
+from avgfix.report.terminal import Paint, say_error
+from avgfix.verify.diagnosis import Diagnosis
+from avgfix.verify.doctor import diagnose
+
+
+def main(options: dict[str, Any]) -> NoReturn:
+    form = options.pop("form")
+
+    def show(diagnosis: Diagnosis) -> None:
+        print(report.as_json(diagnosis) if form == "json" else report.as_text(diagnosis, Paint(sys.stdout)))
+
+    try:
+        sys.exit(int(diagnose(show, **options).verdict("plugin") != "ok"))
+    except (AvgfixError, OSError) as error:
+        say_error(str(error))
+        sys.exit(2)
+    except KeyboardInterrupt:
+        say_error("interrupted")
+        sys.exit(130)
