@@ -34,7 +34,7 @@ def check_marked(tmp_path):
         avgfix("apply", ".", "--strict", expect=int(bool(unfixable)))
         assert sorted((path, code) for path, _, code in found(tmp_path)) == unfixable
         patched = sources(tmp_path)
-        avgfix("apply", ".", expect=None)
+        avgfix("apply", ".", "--strict", expect=int(bool(unfixable)))
         assert sources(tmp_path) == patched
 
     return check

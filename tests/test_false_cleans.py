@@ -10,7 +10,7 @@ from tests.support import ROOT
 from tests.support.processes import environment, run
 from tests.support.programs import STAND_IN
 from tests.support.ranks import results_on_two_ranks
-from tests.support.trees import avgfix, found, write
+from tests.support.trees import avgfix, found, report, write
 
 PROGRAMS = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("false_cleans").glob("*.py"))}
 ENTRY = "\n\ndef shape_main():\n    main()\n    return torch.ones(1)\n"
@@ -25,8 +25,10 @@ def test_each_program_is_fixed_or_still_reported(tmp_path):
     reported = set()
     for name in PROGRAMS:  # each by itself, so that no program's doubt covers another's
         alone = write(tmp_path / "alone" / name, {"__init__.py": "", f"{name}.py": PROGRAMS[name] + ENTRY})
-        assert found(alone)
-        avgfix("apply", alone, "--helper=avgfix.plugin", expect=None)
+        findings = report(alone)["findings"]
+        needs_a_person = not all(finding["fixable"] for finding in findings)
+        assert findings
+        avgfix("apply", alone, "--helper=avgfix.plugin", "--strict", expect=int(needs_a_person))
         write(tmp_path / "after", {f"{name}.py": (alone / f"{name}.py").read_bytes()})
         reported |= {name} if found(alone) else set()
     modules = [f"{package}.{name}" for package in ("before", "after") for name in PROGRAMS]

@@ -2,11 +2,14 @@
 
 import itertools
 import os
+import re
 import resource
 import shutil
 import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +47,7 @@ def interruptions(root, command, number):
         if result.returncode == 0:
             assert step > 10
             return
+        assert result.returncode == (-number if number == signal.SIGKILL else 130)
         yield snapshot(root)
 
 
@@ -163,8 +167,9 @@ def test_two_runs_at_once(site):
     root, before, after = site
     with locked([str(root / "verl")]):
         runs = [subprocess.Popen([*AVGFIX, "apply", root], env=environment()) for _ in range(2)]
-        with pytest.raises(subprocess.TimeoutExpired):
-            runs[0].wait(4)
+        while not all(re.search(rf"-> FLOCK .* {job.pid} ", Path("/proc/locks").read_text()) for job in runs):
+            assert [job.poll() for job in runs] == [None, None]
+            time.sleep(0.02)
         assert snapshot(root) == before
     assert [process.wait(60) for process in runs] == [0, 0]
     assert snapshot(root) == after

@@ -1,6 +1,7 @@
 """Files as users have them: the same findings as the clean file, and every byte outside the edits kept."""
 
 import os
+import re
 
 import pytest
 
@@ -140,4 +141,9 @@ def test_scanned_code_is_never_run(verl):
 def test_a_very_deep_site_is_handled_or_refused(call, depth, verl):
     imports = "import torch.distributed as d\nfrom torch.distributed.fsdp import fully_shard\n"
     write(verl, {"deep.py": imports + call.format(".a" * depth) + "\n"})
-    assert "verl/deep.py" in avgfix("apply", "verl", expect=None).output
+    before, result = sources(verl), avgfix("apply", "verl", expect=None)
+    if result.exit_code == 2:  # where the limit lies depends on the Python
+        assert re.search(r"verl/deep.py.*nested too deeply", result.stderr) and sources(verl) == before
+    else:
+        left = [("deep.py", 3, "AVG004")] * call.startswith("m")
+        assert found(verl) == left and result.exit_code == len(left)

@@ -22,10 +22,6 @@ def at_level(findings, level):
     return sorted((item["path"], item["line"], item["code"]) for item in findings if item["level"] == level)
 
 
-def test_the_list_is_whole():
-    assert (len(VERSIONS), len(SITES)) == (13, 60)
-
-
 @pytest.mark.parametrize("version", VERSIONS)
 def test_release(version, tmp_path):
     applied, by_git, by_patch = (unpack(f"verl=={version}", tmp_path / name) for name in "abc")

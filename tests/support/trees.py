@@ -59,7 +59,11 @@ def avgfix(*arguments, expect=0, cwd="."):
 
 
 def report(root, *arguments):
-    return json.loads(avgfix("check", *(arguments or ["."]), "--format=json", expect=None, cwd=root).stdout)
+    result = avgfix("check", *(arguments or ["."]), "--format=json", expect=None, cwd=root)
+    document = json.loads(result.stdout)
+    fails = any(item["level"] == "error" or "--strict" in arguments for item in document["findings"])
+    assert result.exit_code == (2 if document["errors"] else int(fails))
+    return document
 
 
 def found(root, *arguments):
