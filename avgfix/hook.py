@@ -94,9 +94,8 @@ class _Finder:
             return None
         # Only those behind this one: a finder in front that asks all the others would come back here.
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(
-            filter(None, (other.find_spec(name, path, target) for other in later if hasattr(other, "find_spec"))), None
-        )
+        specs = (other.find_spec(name, path, target) for other in later if hasattr(other, "find_spec"))
+        spec = next(filter(None, specs), None)
         if spec and spec.origin and (change := self._changes.get(absolute(spec.origin))):
             spec.loader = _Loader(name, spec.origin, change)
         return spec
@@ -116,12 +115,8 @@ class _Loader(SourceFileLoader):
             # Not an ImportError, which many callers take for an absent option.
             raise FileError(self.path, "it has changed since avgfix's hook was installed. Start the process again")
         text = self.get_source(fullname)
-        linecache.cache[self.path] = (
-            len(text),
-            None,
-            split_lines(text),
-            self.path,
-        )  # no time, so it is never refreshed
+        # An entry without a time is never refreshed from the disk.
+        linecache.cache[self.path] = (len(text), None, split_lines(text), self.path)
         return self.source_to_code(self._change.after, self.path)
 
 
@@ -170,11 +165,8 @@ def _require_not_imported(changes: dict[str, Change]) -> None:
     file_names = {os.path.basename(path) for path in changes}
     for name, module in list(sys.modules.items()):
         # A lazy module would load itself if it were asked in the usual way.
-        file = (
-            object.__getattribute__(module, "__dict__").get("__file__")
-            if issubclass(type(module), ModuleType)
-            else None
-        )
+        names = object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+        file = names.get("__file__")
         if isinstance(file, str) and os.path.basename(file) in file_names and absolute(file) in changes:
             if name in ("__main__", "__mp_main__"):
                 raise FileError(
