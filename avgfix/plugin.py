@@ -1,4 +1,4 @@
-# avgfix plugin: revision 2, code c461c5f315584f0e
+# avgfix plugin: revision 2, code 01502a3b7a8a691b
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -38,6 +38,7 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
+_MODE_KEY = b"AVGFIX_MODE" if os.name == "posix" else "AVGFIX_MODE"
 
 # Builds of torch without distributed support have no ReduceOp.
 _SUM: Any = dist.ReduceOp.SUM if dist and dist.is_available() else None
@@ -197,15 +198,19 @@ def _constant_when_compiled(function: _T) -> _T:
 
 
 def _mode() -> str:
-    mode = os.environ.get("AVGFIX_MODE") or "auto"
+    # `os.environ.get` raises and catches twice for a name that is not set, which costs as much as a small collective.
+    is_unset = _MODE_KEY not in getattr(os.environ, "_data", (_MODE_KEY,))
+    mode = "auto" if is_unset else os.environ.get("AVGFIX_MODE") or "auto"
     if mode not in ("auto", "emulate", "native"):
         raise ValueError(f"AVGFIX_MODE is {mode!r}; it must be auto, emulate or native")
     return mode
 
 
 def _is_avg(op: Any) -> bool:
+    if type(op) is dist.ReduceOp.RedOpType:
+        return bool(op.name == "AVG")  # torch 2.8 cannot compile `==` on these
     # A ReduceOp instance equals AVG only from the left, and the integer 1 equals it too.
-    return op is _AVG or (type(op) in (dist.ReduceOp, dist.ReduceOp.RedOpType) and bool(op == _AVG))
+    return type(op) is dist.ReduceOp and bool(op == _AVG)
 
 
 def _backend(group: Any, device_type: str) -> str:

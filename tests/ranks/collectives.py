@@ -309,5 +309,7 @@ def check_torch_compile():
         holds(tensor, MEAN)
     either = torch.compile(lambda tensor, op: plugin.safe_all_reduce(tensor, op), fullgraph=True, backend="aot_eager")
     for op, expected in [(AVG, MEAN), (dist.ReduceOp.MAX, SIZE), (AVG, MEAN)]:
+        if RELEASE < (2, 9):
+            torch._dynamo.reset()  # there a graph keeps its first op, with torch's own all_reduce too
         either(tensor := mine(2), op)
         holds(tensor, expected)
