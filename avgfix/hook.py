@@ -152,7 +152,7 @@ def _plan(roots: list[str], options: Options) -> Plan:
             run = Run(targets, options)
             codes = frozenset(code for code in run.settings.codes if not code.startswith("FIX"))  # those concern files
             run.settings = replace(run.settings, codes=codes, helper=run.settings.helper or PLUGIN, header=None)
-            plan = run.plan()
+            plan = run.plan(can_patch=False)
     finally:
         if was_collecting:
             gc.enable()

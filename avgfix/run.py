@@ -60,7 +60,8 @@ class Run:
         sites = analyse(project, self.settings.codes, self.display, self.progress)
         return project, sites, self._report(sites, project.errors.values())
 
-    def plan(self, search_path: Sequence[str] = ()) -> Plan:
+    def plan(self, search_path: Sequence[str] = (), *, can_patch: bool = True) -> Plan:
+        """Without `can_patch` it does not work out where a patch's paths start, which can take a pass over the tree."""
         from avgfix.codemods.planner import Planner
 
         self._refuse_torch()
@@ -74,7 +75,9 @@ class Run:
             return [failed_check(site.path, "a second pass still finds work") for site in left if site.fixes]
 
         errors = [*project.errors.values(), *planner.errors]
-        return self._checked(before, sites, planner.changes, errors, unfinished, planner.patch_root())
+        return self._checked(
+            before, sites, planner.changes, errors, unfinished, planner.patch_root() if can_patch else ""
+        )
 
     def plan_ignores(self) -> Plan:
         """Plan a suppression on each finding that needs a person."""

@@ -24,7 +24,7 @@ AST_GREP = [BIN / "ast-grep", "scan", "--rule", Path(__file__).with_name("ast_gr
 def measure(command):
     """Return a process's seconds, its peak memory in MB, and its output."""
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment()) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment()) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1), command

@@ -30,7 +30,8 @@ def analyse(
     """Return the sites in the project's targets. Files that could not be read end up in `project.errors`."""
     rules = [rule for rule in RULES.values() if rule.code in codes]
     regions = _survey(project, rules, progress)
-    anywhere = {trigger for files in regions for found in files.values() for trigger in found}
+    own = (found for files in regions for path, found in files.items() if not project.is_helper(path))
+    anywhere = {trigger for found in own for trigger in found}
     checked = {project.layout.unit(path) for path in project.files.targets}
     selected, suppressions = {code: code in codes for code in RULES}, Suppressions()
     sites: dict[object, Site] = {}

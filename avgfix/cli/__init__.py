@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import io
 import sys
@@ -24,6 +25,7 @@ class _Group(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")  # a path or a source line may not fit the locale
         gc.set_threshold(100_000)  # syntax trees are many small objects, which the default would scan again and again
+        atexit.register(gc.freeze)  # nor need they be collected just before the process ends
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

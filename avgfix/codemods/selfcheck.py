@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -37,7 +38,8 @@ def verify(
     added, dropped = new_imports - old_imports, old_imports - new_imports
     if any(origin not in origins for origin, _ in added) or any(name not in droppable for _, name in dropped):
         raise failed_check(after.path, "it changed an unrelated import")
-    if _comments(before) - _comments(after):
+    # Tokenizing is slow, and is needed only if some text after a `#` is gone.
+    if _after_hashes(before) - _after_hashes(after) and _comments(before) - _comments(after):
         raise failed_check(after.path, "it lost a comment")
 
 
@@ -77,6 +79,10 @@ def _compiles(source: Source) -> bool:
     return True
 
 
+def _after_hashes(source: Source) -> Counter[str]:
+    return Counter(re.findall(r"#[^\r\n]*", source.text))
+
+
 def _comments(source: Source) -> Counter[str]:
     return Counter(text for *_, text in source.comments)
 
@@ -87,23 +93,27 @@ def _flatten(
     substitutes: Mapping[ast.AST, ast.AST],
     insertions: Mapping[ast.AST, ast.stmt],
 ) -> Iterator[object]:
-    """Spell out a tree, with the planned changes made, and count its imports apart."""
+    """Spell out a tree from its end, with the planned changes made, and count its imports apart."""
     unused = dict(substitutes)  # a wrapped node turns up again inside its substitute
+    waiting = dict(insertions)
     pending: list[object] = [tree]
     while pending:
         item = pending.pop()
-        if isinstance(item, Import):
+        if type(item) is list:
+            yield "list"
+            pending += ["end of list", *item]
+        elif not isinstance(item, ast.AST):
+            yield type(item), item
+        elif item in waiting:
+            pending += [item, waiting.pop(item)]
+        elif isinstance(item, (ast.Import, ast.ImportFrom)):
             is_from = isinstance(item, ast.ImportFrom)
             imports.update((module_name(item) if is_from else alias.name, bound_name(alias)) for alias in item.names)
-        elif isinstance(item, ast.Try) and _is_choice_of_imports(item):
+        elif type(item) is ast.Try and _is_choice_of_imports(item):
             pending += [*item.body, *item.handlers[0].body]
-        elif isinstance(item, ast.AST):
-            node = unused.pop(item, item)
-            if item in insertions:
-                pending.append(insertions[item])
-            yield type(node)
-            pending += [getattr(node, name, None) for name in reversed(node._fields) if name not in _NOT_COMPARED]
-        elif isinstance(item, list):
-            pending += ["end of list", *reversed(item)]
         else:
-            yield type(item), item
+            node = unused.pop(item, item)
+            yield type(node)
+            for name in node._fields:
+                if name not in _NOT_COMPARED:
+                    pending.append(getattr(node, name, None))

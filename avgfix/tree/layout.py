@@ -89,7 +89,7 @@ class Layout:
 
     def region(self, path: str) -> str:
         """Return the outermost package around a file, or else its folder. A region is analysed as a whole."""
-        folder = os.path.dirname(path)
+        folder = path.rpartition(os.sep)[0] or os.sep  # `dirname` is slow, and this is asked of every file
         return (self.packages_around(folder) or [folder])[-1]
 
     def unit(self, path: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from avgfix.analysis.syntax.nodes import attribute_read, bound_name, last_name, text_of
 from avgfix.analysis.syntax.source import Source, parse
@@ -12,7 +13,14 @@ from avgfix.analysis.syntax.source import Source, parse
 # The nodes, apart from a Name, that can bind a variable.
 BINDERS = {ast.alias, ast.arg, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler}
 BINDERS |= {ast.MatchAs, ast.MatchStar, ast.MatchMapping}
-_SINGLETONS = {"ctx", "op", "ops"}  # the parser shares these nodes, so they have no one parent
+_INDEXED = {*BINDERS, ast.Global, ast.Nonlocal, ast.MatchClass}
+# Fields that hold no node, or one that the parser shares and so has no one parent.
+_NOT_CHILDREN = {"ctx", "op", "ops", "attr", "arg", "asname", "module", "level", "type_comment", "type_ignores"}
+_CHILD_FIELDS = {
+    kind: [field for field in kind._fields if field not in _NOT_CHILDREN]
+    for kind in vars(ast).values()
+    if isinstance(kind, type) and issubclass(kind, ast.AST)
+}
 
 
 class Tree:
@@ -34,34 +42,38 @@ class Tree:
 
     def _index(self) -> None:
         """Walk the tree once, without recursion: valid files can be nested thousands deep."""
-        parents = self.parent
-        pending: list[ast.AST] = [self.tree]
+        parents, name, constant, attribute = self.parent, ast.Name, ast.Constant, ast.Attribute
+        pending: list[Any] = [self.tree]
         while pending:
             node = pending.pop()
-            if type(node) is ast.Name:
+            kind = type(node)
+            if kind is name:
                 (self.loads if type(node.ctx) is ast.Load else self.bindings)[node.id].append(node)
                 continue
-            if type(node) is ast.Constant:
+            if kind is constant:
                 if type(node.value) is str:
                     self.strings[node.value].append(node)
                 continue
-            if type(node) is ast.Attribute:
+            if kind is attribute:
                 self.attributes[node.attr].append(node)
-            elif type(node) in BINDERS:
-                self.bindings[bound_name(node)].append(node)
-                if type(node) is ast.alias:
-                    self.aliases.append(node)
-            elif type(node) is ast.Global or type(node) is ast.Nonlocal:
-                self.declarations.append(node)
-            elif type(node) is ast.MatchClass:
-                self.class_patterns.append(node)
-            for field in node._fields:
-                if field not in _SINGLETONS:
-                    value = getattr(node, field, None)
-                    for child in value if type(value) is list else (value,):
-                        if isinstance(child, ast.AST):
-                            parents[child] = node
-                            pending.append(child)
+            elif kind in _INDEXED:
+                self._note(node)
+            for field in _CHILD_FIELDS[kind]:
+                value = getattr(node, field)
+                for child in value if type(value) is list else (value,):
+                    if type(child) in _CHILD_FIELDS:
+                        parents[child] = node
+                        pending.append(child)
+
+    def _note(self, node: ast.AST) -> None:
+        if isinstance(node, ast.Global | ast.Nonlocal):
+            self.declarations.append(node)
+        elif isinstance(node, ast.MatchClass):
+            self.class_patterns.append(node)
+        else:
+            self.bindings[bound_name(node)].append(node)
+            if isinstance(node, ast.alias):
+                self.aliases.append(node)
 
     def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
         while node in self.parent:
