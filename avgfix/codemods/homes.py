@@ -15,7 +15,7 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, last_name, root_of
 from avgfix.codemods.package_names import PackageNames, Top
 from avgfix.codemods.preceding import Preceding
-from avgfix.tree.layout import SITE_FOLDERS, is_within, upwards
+from avgfix.tree.layout import SITE_FOLDERS, is_project_root, is_within, upwards
 
 _INSTALL = "install avgfix wherever it runs"
 
@@ -43,6 +43,8 @@ class Homes:
             return Origin((helper,), proofs=_proofs(module, helper.partition(".")[0], sites))
         tops = self._names.tops(os.path.dirname(module.path))
         package = self._package(module, tops)
+        if package and (inner := self._shipped_apart(module, package)):
+            package, tops = inner, []  # it has another name in each project
         is_module = package is not None and self._is_module(module, tops, sites)
         for home, dotted in self._importable(module, tops, is_module):
             if proofs := _proofs(module, dotted, sites):
@@ -77,6 +79,13 @@ class Homes:
         packages = layout.packages_around(folder)
         bases = [package for package in (folder, *packages) if package in self._names.relative_bases]
         return bases[-1] if bases else packages[0] if packages else None
+
+    def _shipped_apart(self, module: Module, package: str) -> str | None:
+        """Return a subpackage around the file that a project of its own installs too, without the outer package."""
+        between = takewhile(lambda folder: folder != package, upwards(os.path.dirname(module.path)))
+        inner = (folder for folder in between if is_project_root(os.path.dirname(folder)))
+        found = next(filter(self.project.layout.is_package, inner), None)
+        return found if found and os.path.dirname(found) != package else None
 
     def _first_package(self, top: Top, folder: str) -> str:
         """Pass over a namespace such as `megatron`, which other distributions share."""
