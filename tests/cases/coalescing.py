@@ -32,3 +32,10 @@ def several_ops(x):
         dist.all_reduce(x, how)  # expect: AVG004
         how = dist.ReduceOp.MAX
         dist.all_reduce(x, how)
+
+
+def entered_by_a_stack(x, stack):
+    with stack:
+        stack.enter_context(dist._coalescing_manager())
+        dist.all_reduce(x, dist.ReduceOp.AVG)  # expect: AVG004
+        dist.all_reduce(x)

@@ -31,6 +31,7 @@ def shares_one_op(scan: Scan, module: Module, op: Argument) -> bool:
 
 def _coalesces(scan: Scan, module: Module, block: ast.With) -> bool:
     managers = [item.context_expr for item in block.items]
+    managers += [call for call in module.calls_of("enter_context") if block in module.ancestors(call)]
     for manager in managers:  # grows, as variables are traced to what they were assigned
         if isinstance(manager, ast.Name):
             values = map(module.assigned_to, scan.resolver.bindings(module, manager))
