@@ -12,8 +12,7 @@ import click
 
 from avgfix import __version__
 from avgfix.cli import rewriting, verifying
-from avgfix.errors import AvgfixError
-from avgfix.report.terminal import say_error
+from avgfix.report.terminal import errors_as_exit_codes
 
 
 class _Group(click.Group):
@@ -26,16 +25,8 @@ class _Group(click.Group):
                 stream.reconfigure(errors="backslashreplace")  # a path or a source line may not fit the locale
         gc.set_threshold(100_000)  # syntax trees are many small objects, which the default would scan again and again
         atexit.register(gc.freeze)  # nor need they be collected just before the process ends
-        try:
+        with errors_as_exit_codes():
             return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except (AvgfixError, OSError) as error:
-            say_error(str(error))
-            ctx.exit(2)
-        except KeyboardInterrupt:
-            say_error("interrupted")
-            ctx.exit(130)
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -1,11 +1,15 @@
-"""Colour, progress, and text that is safe to show."""
+"""Colour, progress, errors, and text that is safe to show."""
 
 from __future__ import annotations
 
 import os
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
+
+from avgfix.errors import AvgfixError
 
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "1;33", "cyan": "36"}
 
@@ -33,6 +37,20 @@ class Paint:
 
 def say_error(message: str) -> None:
     print(f"{Paint(sys.stderr)('error:', 'red')} {printable(message)}", file=sys.stderr)
+
+
+@contextmanager
+def errors_as_exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except (AvgfixError, OSError) as error:
+        say_error(str(error))
+        sys.exit(2)
+    except KeyboardInterrupt:
+        say_error("interrupted")
+        sys.exit(130)
 
 
 class ProgressLine:

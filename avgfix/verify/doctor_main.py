@@ -5,9 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any, NoReturn
 
-from avgfix.errors import AvgfixError
 from avgfix.report import doctor as report
-from avgfix.report.terminal import Paint, say_error
+from avgfix.report.terminal import Paint, errors_as_exit_codes
 from avgfix.verify.diagnosis import Diagnosis
 from avgfix.verify.doctor import diagnose
 
@@ -18,11 +17,6 @@ def main(options: dict[str, Any]) -> NoReturn:
     def show(diagnosis: Diagnosis) -> None:
         print(report.as_json(diagnosis) if form == "json" else report.as_text(diagnosis, Paint(sys.stdout)))
 
-    try:
-        sys.exit(int(diagnose(show, **options).verdict("plugin") != "ok"))
-    except (AvgfixError, OSError) as error:
-        say_error(str(error))
-        sys.exit(2)
-    except KeyboardInterrupt:
-        say_error("interrupted")
-        sys.exit(130)
+    with errors_as_exit_codes():
+        diagnosis = diagnose(show, **options)
+    sys.exit(int(diagnosis.verdict("plugin") != "ok"))
