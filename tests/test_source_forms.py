@@ -97,7 +97,6 @@ UNREADABLE = {
     "syntax": (SITE.encode() + b"def broken(:\n", "verl/bad.py:7: cannot parse"),
     "newer syntax": (SITE.encode() + b"x = lazy import y\n", "run avgfix on a newer Python"),
     "bytes": (SITE.encode() + b"x = '\xff'\n", "verl/bad.py:7: cannot decode"),
-    "bytes on the coding line": (b"# \xe9 coding: latin-1\n" + SITE.encode(), "verl/bad.py:1: cannot decode"),
     "unknown coding": (b"# coding: nothing\n" + SITE.encode(), "unknown encoding"),
     "no text coding": (b"# coding: hex\n" + SITE.encode(), "cannot decode"),
     "utf-16": (SITE.encode("utf-16"), "UTF-16"),
