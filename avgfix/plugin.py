@@ -1,4 +1,4 @@
-# avgfix plugin: revision 2, code 01502a3b7a8a691b
+# avgfix plugin: revision 2, code e548d9776ef7cb67
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -124,11 +124,9 @@ def safe_reduce_scatter_single(
 
 def with_safe_avg(collective: Any) -> Any:
     """Return one of torch's functional collectives, with an "avg" that works on every backend."""
-    name = collective.__name__
+    name = getattr(collective, "__name__", "")
     first = "inputs" if "scatter" in name and name.endswith("coalesced") else "self"
-    middle = (
-        ["dst", "reduceOp"] if name == "reduce" else ["reduceOp", "scatter_dim"] if "scatter" in name else ["reduceOp"]
-    )
+    middle = ["dst"] * (name == "reduce") + ["reduceOp"] + ["scatter_dim"] * ("scatter" in name)
     parameters = [first, *middle, "group", "tag"]  # spelled out, because torch.compile cannot trace `inspect`
 
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -140,8 +138,9 @@ def with_safe_avg(collective: Any) -> Any:
         if not size:
             return collective(*args, **kwargs)
         given["reduceOp"] = "sum"
+        # Dividing first keeps the result lazy, but would be wrong for integers.
         given[first] = _each(lambda tensor: _summable(tensor) if _is_integer(tensor) else tensor / size, inputs)
-        results = collective(**given)  # dividing first keeps them lazy, but would be wrong for integers
+        results = collective(*[given[key] for key in parameters[: len(args)]], **{key: given[key] for key in kwargs})
         if isinstance(inputs, torch.Tensor):
             return _finished(results, inputs, size)
         return [_finished(results[index], tensor, size) for index, tensor in enumerate(inputs)]

@@ -269,7 +269,10 @@ def check_functional_collectives():
         result = (result[0] if is_list else result) + 0
         if name != "reduce" or RANK == 0:
             holds(result, MEAN)
-    table, sent = dist.distributed_c10d._world.pg_backend_config, mock.Mock(__name__="all_reduce")
+    table, sent = dist.distributed_c10d._world.pg_backend_config, mock.Mock()
+    plugin.with_safe_avg(sent)(tensor, "avg", group=mesh)
+    assert sent.call_args.args[1:] == ("sum",) and sent.call_args.kwargs == {"group": mesh}
+    sent.reset_mock()
     with mock.patch.dict(table, {dist.group.WORLD: "cpu:nccl"}):
         plugin.with_safe_avg(sent)(tensor, "avg", dist.group.WORLD)
     sent.assert_called_once_with(tensor, "avg", dist.group.WORLD)
