@@ -12,31 +12,26 @@ from pathlib import Path
 from matplotlib import pyplot
 
 from benchmarks import table
-from tests import sft
+from benchmarks.lab import Lab
 from tests.support import ROOT
 from tests.support.processes import AVGFIX, environment, run, torchrun
-from tests.support.wheels import unpack
 
 HERE = Path(__file__).parent
 PAGE = ROOT / "docs/evidence.md"
+NATIVE, PATCHED = {"color": "#9ecae1", "linewidth": 5}, {"color": "#08306b", "linewidth": 1.2}
 
 
-class Lab:
-    def __init__(self, folder):
-        self.folder, self.runs = folder, 0
-        self.trees = {name: unpack("verl==0.9.1", folder / name) for name in ("unpatched", "patched")}
-        run([*AVGFIX, "apply", self.trees["patched"] / "verl"])
-
-    def train(self, tree, backend, seed=0, overrides=(), **options):
-        inputs = self.folder / f"inputs-{seed}"
-        if not inputs.exists():
-            sft.make_inputs(inputs, seed)
-        self.runs += 1
-        print(f"run {self.runs}: {tree} on {backend}, seed {seed}", flush=True)
-        overrides = [f"trainer.seed={seed}", *overrides]
-        return sft.train(
-            self.trees[tree], inputs, self.folder / f"run-{self.runs}", backend, overrides=overrides, **options
-        )
+def plot(file, lines, title, **settings):
+    figure, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
+    for label, (values, style) in lines.items():
+        axes.plot(range(1, len(values) + 1), values, label=label, **style)
+    axes.set(xlabel="step", **settings)
+    axes.set_title(title, loc="left")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    figure.savefig(PAGE.with_name(file), dpi=130)
 
 
 def compared(training, native):
@@ -50,30 +45,28 @@ def seeds(lab):
     setups.append(("HSDP 2 x 2, seed 0", {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}))
     rows = []
     for name, options in setups:
-        native = lab.train("unpatched", "gloo", **options)
+        native = lab.sft("unpatched", "gloo", **options)
         assert native.returncode == 0 and native.weights, native.output
-        results = [compared(lab.train(tree, "refuse", **options), native) for tree in ("unpatched", "patched")]
+        results = [compared(lab.sft(tree, "refuse", **options), native) for tree in ("unpatched", "patched")]
         rows.append((name, f"{native.metrics['train/loss'][-1]:.4f}", *results))
     return table(["Run", "Last loss, native AVG", "Unpatched, refusing", "Patched, refusing"], rows)
 
 
 def curves(lab):
     styles = {
-        "native AVG (gloo)": ("unpatched", "gloo", {"color": "#9ecae1", "linewidth": 5}),
-        "patched, on a backend that divides twice": ("patched", "double", {"color": "#08306b", "linewidth": 1.2}),
+        "native AVG (gloo)": ("unpatched", "gloo", NATIVE),
+        "patched, on a backend that divides twice": ("patched", "double", PATCHED),
         "unpatched, on that backend": ("unpatched", "double", {"color": "#d94801", "linewidth": 1.6}),
     }
-    runs = {label: lab.train(tree, backend, steps=100) for label, (tree, backend, _) in styles.items()}
-    figure, axes = pyplot.subplots(figsize=(8, 3.6), layout="constrained")
-    for label, training in runs.items():
-        axes.plot(range(1, 101), training.metrics["train/loss"], label=label, **styles[label][2])
-    axes.set(xlabel="step", ylabel="logged training loss (log scale)", yscale="log")
-    axes.set_title("verl 0.9.1 SFT, FSDP2, 2 CPU ranks: all three runs exit 0", loc="left")
-    axes.set_yticks([0.1, 0.2, 0.5, 1, 2, 5], ["0.1", "0.2", "0.5", "1", "2", "5"])
-    axes.minorticks_off()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
-    figure.savefig(PAGE.with_name("training-loss.png"), dpi=130)
+    runs = {label: lab.sft(tree, backend, steps=100) for label, (tree, backend, _) in styles.items()}
+    plot(
+        "training-loss.png",
+        {label: (training.metrics["train/loss"], styles[label][2]) for label, training in runs.items()},
+        "verl 0.9.1 SFT, FSDP2, 2 CPU ranks: all three runs exit 0",
+        ylabel="logged training loss (log scale)",
+        yscale="log",
+        yticks=[0.1, 0.2, 0.5, 1, 2, 5],
+    )
     native = runs["native AVG (gloo)"]
     assert not any(training.returncode for training in runs.values())
 
@@ -95,10 +88,35 @@ def curves(lab):
     )
 
 
+def routes(lab):
+    native = lab.grpo("unpatched", "gloo")
+    assert native.returncode == 0 and native.weights, native.output
+    labels = {"unpatched": "Unpatched", "patched": "`apply`", "hook": "The import hook", "copy": "A patched copy"}
+    rows = [(label, compared(lab.grpo(route, "refuse"), native)) for route, label in labels.items()]
+    return table(
+        ["On the refusing backend", f"Beside native AVG, in {len(native.metrics)} metrics and all weights"], rows
+    )
+
+
+def rewards(lab):
+    native, hooked = lab.grpo("unpatched", "gloo", steps=100), lab.grpo("hook", "refuse", steps=100)
+    assert native.returncode == hooked.returncode == 0, native.output + hooked.output
+    own, other = (training.metrics["critic/score/mean"] for training in (native, hooked))
+    lines = {"native AVG (gloo)": (own, NATIVE), "patched by the hook, on a backend that refuses AVG": (other, PATCHED)}
+    plot(
+        "grpo-reward.png", lines, "verl 0.9.1 GRPO under Ray, FSDP2, 2 CPU ranks", ylabel="mean reward", ylim=(0, 1.05)
+    )
+    first, last = (sum(part) / 10 for part in (own[:10], own[-10:]))
+    return (
+        f"The mean reward is {first:.2f} over the first ten steps and {last:.2f} over the last ten. "
+        f"The two runs are {compared(hooked, native)}.\n"
+    )
+
+
 def audits(lab):
     blocks = []
     for tree, title in (("unpatched", "Before `apply`:"), ("patched", "After it:")):
-        output = lab.train(tree, "gloo", prefix=[*AVGFIX, "audit", "--"]).output
+        output = lab.sft(tree, "gloo", prefix=[*AVGFIX, "audit", "--"]).output
         report = re.search(r"avgfix audit:.*?reached a process group[^\n]*", output, re.DOTALL)[0]
         blocks.append(f"{title}\n\n```\n{report.replace(f'{lab.trees[tree]}/', '')}\n```\n")
     return "\n".join(blocks)
@@ -106,7 +124,7 @@ def audits(lab):
 
 def monkeypatch(lab):
     folder = lab.folder / "comparison"
-    for package in ("unpatched", "rewritten"):
+    for package in ("unpatched", "rewritten", "hooked"):
         (folder / package).mkdir(parents=True)
         (folder / package / "__init__.py").touch()
         shutil.copy(HERE / "programs.py", folder / package)
@@ -114,11 +132,11 @@ def monkeypatch(lab):
     run([*torchrun(2), HERE / "monkeypatch_cases.py", folder / "results.json"], env=environment(paths=[folder]))
     results = json.loads((folder / "results.json").read_text())
     rows = []
-    for case in results["avgfix"]:
+    for case in results["apply"]:
         name, right = case.split(" | ")
-        answers = (results[cure][case] for cure in ("monkeypatch", "avgfix"))
+        answers = (results[cure][case] for cure in ("monkeypatch", "apply", "hook"))
         rows.append((name, right, *(answer if answer == right else f"**{answer}**" for answer in answers)))
-    return table(["Case", "Right answer", "Monkeypatch", "avgfix"], rows)
+    return table(["Case", "Right answer", "Monkeypatch", "`apply`", "The hook"], rows)
 
 
 def setup(lab):
@@ -129,7 +147,7 @@ def setup(lab):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder).resolve())
-        for section in (setup, monkeypatch, audits, curves, seeds):
+        for section in (setup, monkeypatch, audits, curves, seeds, routes, rewards):
             if sys.argv[1:] and section.__name__ not in sys.argv[1:]:
                 continue
             start, end, text = f"<!-- {section.__name__} -->\n", "<!-- end -->", section(lab)

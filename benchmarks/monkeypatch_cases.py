@@ -1,4 +1,4 @@
-"""One rank of the comparison with a monkeypatch. evidence.py runs it beside two copies of programs.py."""
+"""One rank of the comparison with a monkeypatch. evidence.py runs it beside three copies of programs.py."""
 
 import importlib
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
+from avgfix import hook
 from avgfix.verify import simulated
 
 ORIGINAL = dist.all_reduce
@@ -33,7 +34,9 @@ def outcomes(module):
 
 
 dist.init_process_group(simulated.register("refuse"))
-results = {"avgfix": outcomes(importlib.import_module("rewritten.programs"))}
+results = {"apply": outcomes(importlib.import_module("rewritten.programs"))}
+hook.install("hooked")
+results["hook"] = outcomes(importlib.import_module("hooked.programs"))
 unpatched = importlib.import_module("unpatched.programs")
 dist.all_reduce = monkeypatch
 results["monkeypatch"] = outcomes(unpatched)
