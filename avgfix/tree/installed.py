@@ -31,7 +31,8 @@ def find_installed(name: str, python: str | None = None) -> Installed:
         if (found := Installed(*_ask(candidate, name))).paths:
             return found
     tried = " or ".join(_interpreters(python))
-    raise AvgfixError(f"{name} is not installed for {tried}. Name the environment's interpreter with --python")
+    hint = "" if python else ". Name the environment's interpreter with --python"
+    raise AvgfixError(f"{name} is not installed for {tried}{hint}")
 
 
 def find_environment(python: str | None = None) -> tuple[str, list[Distribution]]:
