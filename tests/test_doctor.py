@@ -37,7 +37,7 @@ def doctor(*flags, launcher=AVGFIX, expect=0, **variables):
 
 
 def gloo_sums_for_avg():
-    return version("torch").startswith("2.8.")  # in its reduce-scatter
+    return version("torch").startswith("2.8.")  # in its reduce-scatter, and for PREMUL_SUM too
 
 
 def statuses(document, side, collective, form=None):
@@ -129,7 +129,8 @@ def test_the_table_for_a_backend_that_divides_twice():
 
 def test_under_torchrun_with_hsdp():
     document = doctor("--simulate=refuse", launcher=[*torchrun(4), "-m", "avgfix"])
-    assert (document["native"], document["plugin"], document["ranks"]) == ("refused", "ok", 4)
+    native = "wrong" if gloo_sums_for_avg() else "refused"
+    assert (document["native"], document["plugin"], document["ranks"]) == (native, "ok", 4)
     assert statuses(document, "plugin", "HSDP") == {"ok"} and "refused" in statuses(document, "native", "HSDP")
 
 
