@@ -85,10 +85,10 @@ def test_a_job_that_cannot_start():
 
 
 def interrupted(number, program=""):
-    job = [sys.executable, "-c", f"{program}\nimport time; print(flush=True); time.sleep(60)"]
+    job = [sys.executable, "-c", f"{program}\nimport time; print('ready', flush=True); time.sleep(60)"]
     options = {"stdout": subprocess.PIPE, "text": True, "env": environment(), "start_new_session": True}
     with subprocess.Popen([*AVGFIX, "audit", "--", *job], **options) as process:
-        process.stdout.readline()
+        assert "ready\n" in process.stdout
         process.send_signal(number)
         return process.stdout.read().splitlines()[-1], process.wait()
 
