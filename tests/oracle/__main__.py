@@ -19,7 +19,7 @@ def sends_avg(root):
         del sys.modules[name]
     torch.sent.clear()
     sys.path.insert(0, root)
-    importlib.invalidate_caches()
+    sys.path_importer_cache.clear()  # `invalidate_caches` would visit the folders of all earlier programs
     try:
         importlib.import_module("app.main").main()
     finally:
