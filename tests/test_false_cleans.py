@@ -41,6 +41,15 @@ def test_each_program_is_fixed_or_still_reported(tmp_path):
     assert len(reported) <= 5
 
 
+def test_a_name_that_an_unknown_operator_may_have_unpacked(check_marked):
+    check_marked("""
+        import torch.distributed._functional_collectives as funcol
+
+        def mean(x, picker, group):
+            return funcol.all_reduce(x, picker + ["avg"], group)  # expect: AVG006
+    """)
+
+
 @pytest.mark.parametrize("first_seed", [0, 200])
 def test_generated_programs(first_seed):
     command = [sys.executable, "-m", "tests.oracle", first_seed, first_seed + 200]

@@ -38,10 +38,10 @@ def _call(scan: Scan, module: Module, argument: Argument, name: str) -> Function
 
 def _reached(scan: Scan) -> Iterator[FunctionalCall]:
     for journey in scan.shared(journeys):
-        for _, module, _, value, callee, argument in journey.sinks:
+        for _, module, _, _, callee, argument in journey.sinks:
             collective = names.functional(callee or "")
             is_op = collective and argument and argument.may_be(collective.op_position, collective.op_keyword)
-            if collective and argument and is_op and (value.certainty is Certainty.SURE or not value.layers):
+            if collective and argument and is_op:
                 yield _call(scan, module, argument, collective.name)
 
 
