@@ -10,16 +10,8 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import (
-    COPY,
-    PLUGIN,
-    current_revision,
-    fingerprint,
-    helper_names,
-    plugin_source,
-    read_stamp,
-)
-from avgfix.analysis.rules.fix001 import lacking
+from avgfix.analysis.project.stamp import COPY, PLUGIN, helper_names, plugin_source, read_stamp
+from avgfix.analysis.rules.fix001 import can_be_refreshed, lacking
 from avgfix.analysis.rules.scan import references_for
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import External
@@ -46,7 +38,7 @@ def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -
         cause = "this is not a copy of avgfix's plugin, and is in the way of one. Move it, or use --helper"
         raise FileError(path, cause)
     old_header, code = data[: stamp.offset], data[stamp.offset :]
-    if stamp.revision < current_revision() and fingerprint(module.tree) == stamp.fingerprint:
+    if can_be_refreshed(module):
         code = plugin_source()
     else:
         _require(references_for(project).resolver, module, needed, "Delete this edited copy and run avgfix again")

@@ -55,11 +55,17 @@ def _unserved(scan: Scan, module: Module, alias: ast.alias, path: str) -> Iterat
             call = module.call_of(use) or (outer if outer and last_name(outer) == "partial" else None)
             keywords = [keyword.arg for keyword in call.keywords if keyword.arg] if call else []
             faults += [(call or use, lack) for lack in lacking(scan.resolver, copy, {helper: keywords})]
-    stamp = read_stamp(copy.source.data)
-    is_stale = stamp and stamp.revision < current_revision() and fingerprint(copy.tree) == stamp.fingerprint
-    advice, fixes = ("refresh it", (Fix(Action.COPY, path),)) if is_stale else (_KEEP_EDITS, ())
+    if not faults:
+        return
+    advice, fixes = ("refresh it", (Fix(Action.COPY, path),)) if can_be_refreshed(copy) else (_KEEP_EDITS, ())
     for node, lack in faults:
         yield Hit(module, node, f"this needs {lack}, which the plugin's copy {scan.display(path)} lacks", advice, fixes)
+
+
+def can_be_refreshed(copy: Module) -> bool:
+    """Tell whether a copy of the plugin is an older revision, and has not been edited."""
+    stamp = read_stamp(copy.source.data)
+    return bool(stamp and stamp.revision < current_revision() and fingerprint(copy.tree) == stamp.fingerprint)
 
 
 def lacking(resolver: Resolver, provider: Module, needs: Mapping[str, Iterable[str]]) -> Iterator[str]:
