@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 
 from avgfix.report.terminal import Paint, printable
-from avgfix.verify.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis, Outcome
+from avgfix.verify.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis
 
 _PLUGIN = "avgfix.plugin"
 _LABEL, _WIDTH = 30, 9
@@ -32,15 +32,12 @@ def verdict(diagnosis: Diagnosis) -> str:
         f"Native AVG {first} ({covered}). {right}. Other sizes, ranks and backend settings may take other paths. "
         "If yours are like these, you need no avgfix, and in a patched tree AVGFIX_MODE=native keeps native AVG."
     )
-    if any(case.form == DIVIDE_FACTOR and outcome.status != "ok" for case, outcome in _native(diagnosis)):
+    with_factor = (case for case in diagnosis.outcomes if (case.side, case.form) == ("native", DIVIDE_FACTOR))
+    if any(diagnosis.outcomes[case].status != "ok" for case in with_factor):
         text += (
             " The exception is FSDP2 with a gradient divide factor, which works here only patched, without that mode."
         )
     return text
-
-
-def _native(diagnosis: Diagnosis) -> list[tuple[Case, Outcome]]:
-    return [(case, outcome) for case, outcome in diagnosis.outcomes.items() if case.side == "native"]
 
 
 def as_text(diagnosis: Diagnosis, paint: Paint) -> str:

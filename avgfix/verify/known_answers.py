@@ -20,15 +20,19 @@ _LARGE = 2**20 + 2**10  # over 2 MiB in every dtype: oneCCL changes kernels at 5
 _Results = list[tuple[torch.Tensor, torch.Tensor]]  # each what was computed, and what is right
 
 
+def _scale(rank: int) -> int:
+    return rank % 4 + 1
+
+
 def _values(shape: tuple[int, ...], rank: int) -> torch.Tensor:
     """Return small whole numbers, which every dtype holds exactly, and which differ by rank and by position."""
     positions = torch.arange(math.prod(shape), dtype=torch.float64).reshape(shape)
-    return (positions % 7 + 1) * (rank % 4 + 1)
+    return (positions % 7 + 1) * _scale(rank)
 
 
 def _mean(shape: tuple[int, ...]) -> torch.Tensor:
     ranks = dist.get_world_size()
-    return _values(shape, 0) * sum(rank % 4 + 1 for rank in range(ranks)) / ranks
+    return _values(shape, 0) * sum(map(_scale, range(ranks))) / ranks
 
 
 def _compare(results: _Results, dtype: torch.dtype) -> Outcome:

@@ -18,8 +18,9 @@ _NAMES = ("PYTHONPATH", b"PYTHONPATH")
 _SHUTS_OUT = re.compile(r"python[\d.]*t?(?: -\w*[WX] ?\S+| -[^\Wcm]+)*? (-[^\WcmWX]*[IES]\w*)(?: |$)")
 
 
-def _path_with_probe(path: str | bytes) -> str:
-    return os.pathsep.join([_FOLDER, *(entry for entry in os.fsdecode(path).split(os.pathsep) if entry != _FOLDER)])
+def _path_with_probe(path: str | bytes | None) -> str:
+    entries = os.fsdecode(path).split(os.pathsep) if path else []
+    return os.pathsep.join([_FOLDER, *(entry for entry in entries if entry != _FOLDER)])
 
 
 def _with_probe(environment: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
@@ -27,14 +28,14 @@ def _with_probe(environment: Mapping[Any, Any] | None) -> Mapping[Any, Any] | No
         return None
     others = {name: value for name, value in environment.items() if name not in _NAMES}
     path = next((value for name, value in environment.items() if name in _NAMES), None)
-    return {**others, "PYTHONPATH": _path_with_probe(path) if path else _FOLDER}
+    return {**others, "PYTHONPATH": _path_with_probe(path)}
 
 
 def watch(report_blind: Callable[[str], None]) -> None:
     putenv, unsetenv = os.putenv, os.unsetenv
 
     def put(name: Any, value: Any) -> None:
-        putenv(name, value if name not in _NAMES else _path_with_probe(value) if value else _FOLDER)
+        putenv(name, _path_with_probe(value) if name in _NAMES else value)
 
     def unset(name: Any) -> None:
         return putenv(name, _FOLDER) if name in _NAMES else unsetenv(name)
