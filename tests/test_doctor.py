@@ -150,6 +150,9 @@ def test_the_report_goes_on_after_a_failure(fault, status, joins, tmp_path):
     assert (document["native"], document["plugin"]) == ("wrong" if gloo_sums_for_avg() else "refused", "ok")
     assert statuses(document, "native", "all_reduce") == {status, "skipped"}
     assert statuses(document, "native", "reduce") == {"ok"}
+    if not gloo_sums_for_avg():
+        assert statuses(document, "native", "reduce_scatter") == {"ok"}
+        assert statuses(document, "native", "FSDP2", "gradients") == {"ok"}
     assert not processes_in(tmp_path)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 
 import pytest
 
@@ -104,6 +105,11 @@ UNREADABLE = {
     "brackets": (SITE.encode() + b"(" * 5000 + b")" * 5000, "cannot parse"),
     "deep": (SITE.encode() + b"x = " + b"-" * 100_000 + b"1\n", "cannot parse"),
 }
+if sys.version_info < (3, 13):  # newer releases of `tokenize` decode this
+    UNREADABLE["bytes on the coding line"] = (
+        b"# \xe9 coding: latin-1\n" + SITE.encode(),
+        "verl/bad.py:1: cannot decode",
+    )
 
 
 @pytest.mark.parametrize(("data", "message"), UNREADABLE.values(), ids=UNREADABLE)
