@@ -45,7 +45,7 @@ trainer.resume_mode=disable trainer.default_local_dir={output}/checkpoints
 """
 
 
-def train(verl_paths, inputs, output, backend, *, steps=4, hook=False, prefix=(), overrides=()):
+def train(verl_paths, inputs, output, backend, *, steps=4, hook=False):
     """`verl_paths` go on PYTHONPATH. `backend` is "gloo" or a fault of the simulated one."""
     output = Path(output)
     output.mkdir(parents=True)
@@ -60,7 +60,7 @@ def train(verl_paths, inputs, output, backend, *, steps=4, hook=False, prefix=()
         **RAY,
     )
     limit = 500 + 8 * steps
-    command = [LOOPBACK, limit, *prefix, sys.executable, "-m", "verl.trainer.main_ppo", *settings, *overrides]
+    command = [LOOPBACK, limit, sys.executable, "-m", "verl.trainer.main_ppo", *settings]
     result = run(command, expect=None, timeout=limit + 20, env=variables, cwd=output)
     metrics = sft.read_metrics(output, lambda name: not _TIMINGS.search(name))
     return sft.Training(result.returncode, result.stdout + result.stderr, metrics, sft.digest_weights(output))
