@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.processes import git, run
 from tests.support.trees import SITE, avgfix, snapshot, write
-from tests.support.wheels import wheel
+from tests.support.wheels import ANY_MACHINE, wheel
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +90,7 @@ def test_an_editable_install_patches_the_checkout_without_importing_it(tmp_path)
 def test_a_distribution_under_a_namespace_in_an_environment_inside_a_repository(tmp_path):
     git(tmp_path, "init")
     env = Environment(tmp_path / "env", "pip", None)
-    site = ["--platform=manylinux_2_28_x86_64", "--python-version=3.11", "--only-binary=:all:", "--target", env.site]
+    site = [*ANY_MACHINE, "--target", env.site]
     run([sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", *site, wheel("megatron-core==0.16.1")])
     for name in ("megatron-core", "megatron.core"):
         assert "+++ b/megatron/core/_avgfix.py" in env.avgfix("patch", name=name).stdout

@@ -9,6 +9,10 @@ from pathlib import Path
 from tests.support import ROOT
 
 CACHE = ROOT / ".cache" / "wheels"
+SOURCE_ONLY = ("deepspeed",)
+# The wheels are only read, so any machine can take the same ones.
+ANY_MACHINE = ["--only-binary=:all:", "--python-version=3.12", "--ignore-requires-python"]
+ANY_MACHINE += ["--platform=manylinux_2_28_x86_64", "--platform=manylinux_2_34_x86_64"]
 
 
 def wheel(requirement):
@@ -16,9 +20,11 @@ def wheel(requirement):
     if not any(CACHE.glob(pattern)):
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            # The wheels are only read, so any machine can take the same ones.
-            flags = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", "--platform=manylinux_2_28_x86_64"]
-            command = [sys.executable, "-m", "pip", "download", *flags, "--dest", scratch, requirement]
+            if requirement.startswith(SOURCE_ONLY):
+                fetch = ["wheel", "--wheel-dir", scratch]
+            else:
+                fetch = ["download", *ANY_MACHINE, "--dest", scratch]
+            command = [sys.executable, "-m", "pip", *fetch, "--no-deps", requirement]
             result = subprocess.run(command, capture_output=True, text=True, timeout=600)
             if result.returncode:
                 raise SystemExit(f"cannot download {requirement}:\n{result.stderr}")
