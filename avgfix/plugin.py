@@ -1,4 +1,4 @@
-# avgfix plugin: revision 2, code e548d9776ef7cb67
+# avgfix plugin: revision 3, code fa619bdc953299f9
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -15,6 +15,7 @@ import functools
 import os
 import types
 import warnings
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -38,11 +39,11 @@ __all__ = [
 ]
 
 _T = TypeVar("_T")
-_MODE_KEY = b"AVGFIX_MODE" if os.name == "posix" else "AVGFIX_MODE"
 
 # Builds of torch without distributed support have no ReduceOp.
 _SUM: Any = dist.ReduceOp.SUM if dist and dist.is_available() else None
 _AVG: Any = dist.ReduceOp.AVG if dist and dist.is_available() else None
+_is_exporting: Any = getattr(getattr(torch, "compiler", None), "is_exporting", lambda: False)
 
 # Types whose sum can overflow although the mean fits.
 _WIDER: Any = torch and {
@@ -67,17 +68,7 @@ def safe_all_reduce_coalesced(
     tensors: Any, op: Any = _SUM, group: Any = None, async_op: bool = False, **kwargs: Any
 ) -> Any:
     """`torch.distributed.all_reduce_coalesced`, with an AVG that works on every backend."""
-    listed = [tensors] if isinstance(tensors, torch.Tensor) else tensors
-    op, size = _route(op, listed[0], group) if listed else (op, 1)
-    if size == 1:
-        return dist.all_reduce_coalesced(tensors, op=op, group=group, async_op=async_op, **kwargs)
-    listed = list({id(tensor): tensor for tensor in listed}.values())  # one that is listed twice is divided once
-    is_deferred = _is_deferred(listed, group, async_op)
-    totals = [tensor.data.div_(size) if is_deferred else _summable(tensor) for tensor in listed]
-    work = dist.all_reduce_coalesced(totals, op=op, group=group, async_op=async_op, **kwargs)
-    for index, total in enumerate(() if is_deferred else totals):
-        _store_mean(listed[index], total, size)
-    return work
+    return _in_place(dist.all_reduce_coalesced, tensors, op, group, async_op, kwargs)
 
 
 def safe_reduce(
@@ -90,12 +81,14 @@ def safe_reduce(
     **kwargs: Any,
 ) -> Any:
     """`torch.distributed.reduce`, with an AVG that works on every backend."""
-    if _route(op, tensor, group)[1] > 1 and (
-        dist.get_rank() != dst if group_dst is None else dist.get_rank(group) != group_dst
-    ):
-        tensor = tensor.detach().clone()  # NCCL leaves a sender's tensor alone, and callers rely on it
+
+    def is_sender() -> bool:
+        if group_dst is None:
+            return dist.get_rank() != dst
+        return bool((group.rank() if group else dist.get_rank()) != group_dst)
+
     destination = {"dst": dst} if group_dst is None else {"dst": dst, "group_dst": group_dst}
-    return _in_place(dist.reduce, tensor, op, group, async_op, {**destination, **kwargs})
+    return _in_place(dist.reduce, tensor, op, group, async_op, {**destination, **kwargs}, is_sender)
 
 
 def safe_reduce_scatter(
@@ -132,18 +125,19 @@ def with_safe_avg(collective: Any) -> Any:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = {**{parameters[index]: value for index, value in enumerate(args)}, **kwargs}
         op, inputs = given["reduceOp"], given[first]
-        tensors = [inputs] if isinstance(inputs, torch.Tensor) else inputs
+        tensors = _listed(inputs)
         is_avg = op.lower() == "avg" if isinstance(op, str) else _is_avg(op)
         size = _functional_divisor(tensors[0], given["group"], given.get("tag", "")) if is_avg and tensors else 0
         if not size:
             return collective(*args, **kwargs)
-        given["reduceOp"] = "sum"
-        # Dividing first keeps the result lazy, but would be wrong for integers.
-        given[first] = _each(lambda tensor: _summable(tensor) if _is_integer(tensor) else tensor / size, inputs)
-        results = collective(*[given[key] for key in parameters[: len(args)]], **{key: given[key] for key in kwargs})
-        if isinstance(inputs, torch.Tensor):
-            return _finished(results, inputs, size)
-        return [_finished(results[index], tensor, size) for index, tensor in enumerate(inputs)]
+
+        def send(shares: Any) -> Any:
+            summing = {**given, first: shares, "reduceOp": "sum"}
+            return collective(
+                *[summing[key] for key in parameters[: len(args)]], **{key: summing[key] for key in kwargs}
+            )
+
+        return _functional_mean(send, inputs, size)
 
     return call
 
@@ -197,9 +191,7 @@ def _constant_when_compiled(function: _T) -> _T:
 
 
 def _mode() -> str:
-    # `os.environ.get` raises and catches twice for a name that is not set, which costs as much as a small collective.
-    is_unset = _MODE_KEY not in getattr(os.environ, "_data", (_MODE_KEY,))
-    mode = "auto" if is_unset else os.environ.get("AVGFIX_MODE") or "auto"
+    mode = os.environ.get("AVGFIX_MODE") or "auto"
     if mode not in ("auto", "emulate", "native"):
         raise ValueError(f"AVGFIX_MODE is {mode!r}; it must be auto, emulate or native")
     return mode
@@ -214,18 +206,25 @@ def _is_avg(op: Any) -> bool:
 
 def _backend(group: Any, device_type: str) -> str:
     """Name the backend that serves a device in a group, which may be made as `cpu:gloo,xpu:xccl`."""
-    return _pick_backend(dist.get_backend_config(group), device_type)
+    try:
+        return _pick_backend(dist.get_backend_config(group), device_type)
+    except (TypeError, ValueError):  # torch's table lacks a group that was made by hand, and a bare backend
+        if any(device.type == device_type for device in getattr(group, "_device_types", ())):
+            group = group._get_backend(torch.device(device_type))
+        return str(group.name()).lower()
 
 
 @functools.cache
 def _pick_backend(config: str, device_type: str) -> str:
     entries = (entry.rpartition(":") for entry in config.split(","))
-    name = next((backend for device, _, backend in entries if device in (device_type, "")), "")
-    return name.partition("-")[0].removesuffix("2")  # nccl2 and nccl-lazy are NCCL too
+    return next((backend for device, _, backend in entries if device in (device_type, "")), "")
 
 
 def _keeps_native(mode: str, group: Any, device_type: str) -> bool:
-    return mode == "native" or (mode == "auto" and _backend(group, device_type) == dist.Backend.NCCL)
+    if mode != "auto":
+        return mode == "native"
+    # nccl2 and nccl-lazy are NCCL too.
+    return _backend(group, device_type).partition("-")[0].removesuffix("2") == dist.Backend.NCCL
 
 
 @_constant_when_compiled
@@ -244,97 +243,151 @@ def _named_divisor(group_name: Any, device_type: str) -> int:
 def _functional_divisor(tensor: torch.Tensor, group: Any, tag: str) -> int:
     import torch.distributed._functional_collectives as funcol
 
-    _require_a_number(tensor)
     group = (funcol._resolve_group if hasattr(funcol, "_resolve_group") else funcol._resolve_group_name)(group, tag)
     return _named_divisor(group if isinstance(group, str) else group.group_name, tensor.device.type)
+
+
+def _route(op: Any, tensors: Any, group: Any) -> tuple[Any, int]:
+    """Return the op to send, and what to divide by."""
+    if (op is not _AVG and not _is_avg(op)) or not _listed(tensors):
+        return op, 1
+    tensor = _listed(tensors)[0]
+    size = _divisor(group, "cpu" if tensor.is_cpu else tensor.device.type)
+    return (_SUM, size) if size else (op, 1)
+
+
+def _in_place(
+    collective: Any, tensors: Any, op: Any, group: Any, async_op: bool, kwargs: Any, is_sender: Any = None
+) -> Any:
+    op, size = _route(op, tensors, group)
+
+    def send(totals: Any) -> Any:
+        return collective(totals, op=op, group=group, async_op=async_op, **kwargs)
+
+    if size == 1:
+        return send(tensors)
+    return _mean_in_place(send, tensors, size, _is_deferred(group, async_op), bool(is_sender and is_sender()))
+
+
+def _into(collective: Any, output: torch.Tensor, inputs: Any, op: Any, group: Any, async_op: bool, kwargs: Any) -> Any:
+    op, size = _route(op, output, group)
+
+    def send(total: Any, parts: Any) -> Any:
+        return collective(total, parts, op=op, group=group, async_op=async_op, **kwargs)
+
+    return send(output, inputs) if size == 1 else _mean_into(send, output, inputs, size, _is_deferred(group, async_op))
+
+
+def _is_deferred(group: Any, async_op: bool) -> bool:
+    """Tell whether the sum arrives only after the call has returned, so that the division must come first."""
+    coalescing = dist.distributed_c10d._world.pg_coalesce_state
+    return bool(async_op or (coalescing and (group or dist.group.WORLD) in coalescing))
+
+
+# The arithmetic, which avgfix's guard uses too. `send` starts a SUM, and waits for it unless it is deferred.
+
+
+def _mean_in_place(send: Any, tensors: Any, size: int, is_deferred: bool, is_sender: bool = False) -> Any:
+    _require_divisible(tensors, is_deferred)
+    if isinstance(tensors, Sequence):
+        tensors = list({id(tensor): tensor for tensor in tensors}.values())  # one that is listed twice is divided once
+    # NCCL leaves the tensor of a `reduce`'s sender alone, and callers rely on it.
+    own = _each(lambda tensor: _unseen(tensor).clone() if is_sender else _unseen(tensor), tensors)
+    if is_deferred:
+        return _holding(send(_each(lambda tensor: tensor.div_(size), own)), own)
+    totals = _each(_summable, own)
+    work = send(totals)
+    _store_means(own, totals, size)
+    return work
+
+
+def _mean_into(send: Any, outputs: Any, inputs: Any, size: int, is_deferred: bool) -> Any:
+    _require_divisible(outputs, is_deferred)
+    own, inputs = _each(_unseen, outputs), _each(_unseen, inputs)
+    if is_deferred:
+        shares = _each(lambda tensor: (tensor / size).contiguous(), inputs)
+        return _holding(send(own, shares), shares)
+    totals = _each(_summable, own)
+    work = send(totals, _each(_summable, inputs))
+    _store_means(own, totals, size)
+    return work
+
+
+def _functional_mean(send: Any, inputs: Any, size: int) -> Any:
+    """Dividing first keeps the result lazy, but would be wrong for integers."""
+    _require_divisible(inputs, False)
+    results = send(_each(lambda tensor: _summable(tensor) if _is_integer(tensor) else tensor / size, inputs))
+    if isinstance(inputs, torch.Tensor):
+        return _finished(results, inputs, size)
+    return [_finished(results[index], tensor, size) for index, tensor in enumerate(inputs)]
 
 
 def _finished(result: torch.Tensor, given: torch.Tensor, size: int) -> torch.Tensor:
     return result.div(size, rounding_mode="trunc").to(given.dtype) if _is_integer(given) else result
 
 
-def _route(op: Any, tensor: torch.Tensor, group: Any) -> tuple[Any, int]:
-    """Return the op to send, and what to divide by."""
-    if op is not _AVG and not _is_avg(op):
-        return op, 1
-    _require_a_number(tensor)
-    size = _divisor(group, "cpu" if tensor.is_cpu else tensor.device.type)
-    return (_SUM, size) if size else (op, 1)
-
-
-def _require_a_number(tensor: torch.Tensor) -> None:
-    if tensor.dtype == torch.bool:
-        raise TypeError("Cannot average a tensor of dtype torch.bool")
+def _require_divisible(tensors: Any, is_deferred: bool) -> None:
+    for tensor in _listed(tensors):
+        if tensor.dtype == torch.bool:
+            raise TypeError("Cannot average a tensor of dtype torch.bool")
+        if is_deferred and _is_integer(tensor):
+            raise TypeError(
+                f"Cannot average {tensor.dtype} asynchronously or in a coalescing block without native AVG: "
+                "use a plain synchronous call, or a floating-point tensor"
+            )
+        if is_deferred and _has_gaps(tensor):  # NCCL rejects such a view, and gloo writes to the wrong elements
+            raise ValueError("Cannot average a view with gaps asynchronously: use a synchronous call, or a copy")
 
 
 def _is_integer(tensor: torch.Tensor) -> bool:
     return not (tensor.dtype.is_floating_point or tensor.dtype.is_complex)
 
 
-def _is_deferred(tensors: list[torch.Tensor], group: Any, async_op: bool) -> bool:
-    """Tell whether the sum arrives only after the call has returned, so that the division must come first."""
-    coalescing = dist.distributed_c10d._world.pg_coalesce_state
-    if not async_op and not (coalescing and (group or dist.group.WORLD) in coalescing):
-        return False
-    for tensor in tensors:
-        if _is_integer(tensor):
-            raise TypeError(
-                f"Cannot average {tensor.dtype} asynchronously or in a coalescing block without native AVG: "
-                "use a plain synchronous call, or a floating-point tensor"
-            )
-        # NCCL rejects a view with gaps, and gloo writes to the wrong elements.
-        if (
-            _is_scattered(tensor)
-            and not tensor.permute(sorted(range(tensor.dim()), key=tensor.stride)[::-1]).is_contiguous()
-        ):
-            raise ValueError("Cannot average a view with gaps asynchronously: use a synchronous call, or a copy")
-    return True
-
-
 def _is_scattered(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_contiguous()
+
+
+def _has_gaps(tensor: torch.Tensor) -> bool:
+    if not _is_scattered(tensor):
+        return False
+    return not tensor.permute(sorted(range(tensor.dim()), key=tensor.stride, reverse=True)).is_contiguous()
+
+
+def _unseen(tensor: torch.Tensor) -> torch.Tensor:
+    """Return an alias that hides writes from autograd and the version counter, as a collective's own are hidden."""
+    if tensor.layout != torch.strided:  # a sparse tensor's alias would not see its new indices
+        return tensor
+    return tensor.detach() if _is_exporting() else tensor.data  # torch.export cannot trace `.data`
 
 
 def _summable(tensor: torch.Tensor) -> torch.Tensor:
     """Return the tensor, or a copy where a backend could not sum it safely as it is."""
     if tensor.dtype in _WIDER or _is_scattered(tensor):
-        return tensor.detach().to(_WIDER.get(tensor.dtype, tensor.dtype)).contiguous()
+        return tensor.to(_WIDER.get(tensor.dtype, tensor.dtype)).contiguous()
     return tensor
 
 
-def _store_mean(tensor: torch.Tensor, total: torch.Tensor, size: int) -> None:
-    # Going through `.data` hides the write from autograd and the version counter, as a collective's own write is.
-    mean = total.data.div_(size, rounding_mode="trunc") if _is_integer(total) else total.data.div_(size)
-    if total is not tensor:
-        tensor.data.copy_(mean)
+def _store_means(tensors: Any, totals: Any, size: int) -> None:
+    for index, tensor in enumerate(_listed(tensors)):
+        total = _listed(totals)[index]
+        mean = total.div_(size, rounding_mode="trunc") if _is_integer(total) else total.div_(size)
+        if total is not tensor:
+            tensor.copy_(mean)
+
+
+def _holding(work: Any, tensors: Any) -> Any:
+    """Keep tensors alive for as long as a Work is. Some backends, such as FlagCX, keep only their addresses."""
+    if work is not None:
+        weakref.finalize(work, lambda _: None, tensors)
+    return work
+
+
+def _listed(tensors: Any) -> Any:
+    return [tensors] if isinstance(tensors, torch.Tensor) else tensors
 
 
 def _each(function: Callable[..., Any], tensors: Any) -> Any:
-    return function(tensors) if isinstance(tensors, torch.Tensor) else [function(tensor) for tensor in tensors]
-
-
-def _in_place(collective: Any, tensor: torch.Tensor, op: Any, group: Any, async_op: bool, kwargs: Any) -> Any:
-    op, size = _route(op, tensor, group)
-    if size > 1 and not _is_deferred([tensor], group, async_op):
-        total = _summable(tensor)
-        work = collective(total, op=op, group=group, async_op=async_op, **kwargs)
-        _store_mean(tensor, total, size)
-        return work
-    if size > 1:
-        tensor.data.div_(size)
-    return collective(tensor, op=op, group=group, async_op=async_op, **kwargs)
-
-
-def _into(collective: Any, output: torch.Tensor, inputs: Any, op: Any, group: Any, async_op: bool, kwargs: Any) -> Any:
-    op, size = _route(op, output, group)
-    if size > 1 and not _is_deferred([output], group, async_op):
-        total = _summable(output)
-        work = collective(total, _each(_summable, inputs), op=op, group=group, async_op=async_op, **kwargs)
-        _store_mean(output, total, size)
-        return work
-    if size > 1:
-        inputs = _each(lambda tensor: (tensor.detach() / size).contiguous(), inputs)
-    return collective(output, inputs, op=op, group=group, async_op=async_op, **kwargs)
+    return function(tensors) if isinstance(tensors, torch.Tensor) else [_each(function, item) for item in tensors]
 
 
 def _force_sum(module: Any, mode: str) -> None:

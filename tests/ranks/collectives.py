@@ -5,6 +5,7 @@ import inspect
 import itertools
 import os
 import time
+import weakref
 from unittest import mock
 
 import pytest
@@ -16,25 +17,13 @@ from torch.testing import assert_close
 from avgfix import plugin
 from avgfix.analysis.torch_api.names import FUNCTIONAL
 from avgfix.plugin import all_reduce_avg
+from tests.support.tensors import AVG, FLOATS, MEAN, RANK, RELEASE, SIZE, TOTAL, gloo_by_hand, holds, mine
 
-RANK, SIZE = dist.get_rank(), dist.get_world_size()
-MEAN, TOTAL = (SIZE + 1) / 2, SIZE * (SIZE + 1) / 2
-AVG = dist.ReduceOp.AVG
-RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
-FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 SCATTERS = (
     plugin.safe_reduce_scatter_tensor,
     plugin.safe_reduce_scatter_single,
     lambda output, whole, *args, **kwargs: plugin.safe_reduce_scatter(output, list(whole.chunk(SIZE)), *args, **kwargs),
 )
-
-
-def mine(*shape, dtype=torch.float32):
-    return torch.full(shape, RANK + 1, dtype=dtype)
-
-
-def holds(tensor, value):
-    assert_close(tensor.detach(), torch.full_like(tensor, value))
 
 
 @contextlib.contextmanager
@@ -316,3 +305,59 @@ def check_torch_compile():
             torch._dynamo.reset()  # there a graph keeps its first op, with torch's own all_reduce too
         either(tensor := mine(2), op)
         holds(tensor, expected)
+
+
+def check_compiled_gradients_are_eager_ones():
+    def step(weight):
+        all_reduce_avg(loss := (weight * (RANK + 1)).sum())
+        plugin.safe_reduce_scatter_tensor(part := weight * 1, weight.repeat(SIZE), AVG)
+        return loss + part.sum()
+
+    for dtype, compiler in itertools.product((torch.float32, torch.float16), ("eager", "aot_eager")):
+        weight = torch.ones(2, dtype=dtype, requires_grad=True)
+        (loss := torch.compile(step, fullgraph=True, backend=compiler)(weight)).backward()
+        holds(loss, 2 * MEAN + 2)
+        holds(weight.grad, RANK + 2)
+
+
+def check_export():
+    class Model(torch.nn.Module):
+        def forward(self, tensor):
+            all_reduce_avg(doubled := tensor * 2)
+            return doubled + 1
+
+    for strict in (False, True):
+        holds(torch.export.export(Model(), (mine(2),), strict=strict).module()(mine(2)), 2 * MEAN + 1)
+
+
+def check_groups_outside_torchs_table():
+    for group in gloo_by_hand("outside"):
+        all_reduce_avg(tensor := mine(2), group)
+        holds(tensor, MEAN)
+        plugin.safe_reduce(tensor := mine(2), op=AVG, group=group, group_dst=1)
+        holds(tensor, MEAN if RANK == 1 else RANK + 1)
+        with mock.patch.object(dist.Backend, "NCCL", "gloo"), ops_sent() as sent:
+            all_reduce_avg(tensor, group)
+        assert sent == [AVG]
+
+
+def check_a_copy_that_is_sent_lives_as_long_as_the_work():
+    def keeps_only_addresses(*tensors, **_):
+        sent.append(weakref.ref(tensors[-1]))
+        return dist.Work()
+
+    sent = []
+    with mock.patch.multiple(dist, reduce_scatter_tensor=keeps_only_addresses, reduce=keeps_only_addresses):
+        works = [
+            plugin.safe_reduce_scatter_tensor(torch.zeros(1), mine(SIZE), AVG, async_op=True),
+            plugin.safe_reduce(mine(2), (RANK + 1) % SIZE, AVG, async_op=True),
+        ]
+    assert [copy() is None for copy in sent] == [False, False]
+    works.clear()
+    assert [copy() is None for copy in sent] == [True, True]
+
+
+def check_a_sparse_tensor():
+    if dist.get_backend() == "gloo":
+        all_reduce_avg(tensor := torch.sparse_coo_tensor([[RANK]], [float(SIZE)], (SIZE,)))
+        holds(tensor.to_dense(), 1)

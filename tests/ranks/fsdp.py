@@ -16,10 +16,8 @@ from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forwar
 
 from avgfix import plugin
 from avgfix.plugin import set_force_sum_reduction_for_comms as force_sum
+from tests.support.tensors import MEAN, RANK, RELEASE, SIZE, TOTAL
 
-RANK, SIZE = dist.get_rank(), dist.get_world_size()
-MEAN, TOTAL = (SIZE + 1) / 2, SIZE * (SIZE + 1) / 2
-RELEASE = tuple(map(int, torch.__version__.split(".")[:2]))
 FLAT = init_device_mesh("cpu", (SIZE,))
 UNSHARDED = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))
 
