@@ -22,6 +22,10 @@ class ReadOnlyError(FileError):
     """A write that the file's owner, mode or file system forbids."""
 
 
+class GuardError(AvgfixError, RuntimeError):
+    """The guard cannot work, or has stopped an AVG. A backend's own refusal is a RuntimeError too."""
+
+
 def failed_check(path: str, reason: str) -> FileError:
     return FileError(path, f"the rewrite failed its self-check, because {reason}. Please report this as a bug")
 

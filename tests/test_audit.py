@@ -24,8 +24,13 @@ def audit(*command, expect, **options):
     return json.loads(run([*AVGFIX, "audit", "--format=json", "--", *command], expect=expect, **options).stdout)
 
 
-def calls(document):
-    return sorted((call["line"], call["count"], call["collective"], call["via"]) for call in document["calls"])
+def calls(document, key="calls"):
+    return sorted((call["line"], call["count"], call["collective"], call["via"]) for call in document[key])
+
+
+def marked_calls():
+    marks = enumerate((re.search(r"# audit: (\d) (\w+) ?(.*)", line) for line in JOB.read_text().splitlines()), 1)
+    return [(number, 2 * int(mark[1]), mark[2], mark[3]) for number, mark in marks if mark]
 
 
 @pytest.mark.slow
@@ -33,14 +38,17 @@ def calls(document):
 def test_every_route_is_listed_and_no_result_changes(backend, tmp_path):
     run([*torchrun(2), JOB, backend, "plain.json"])
     document = audit(*torchrun(2), JOB, backend, "audited.json", expect=1)
-    marks = [
-        (number, re.search(r"# audit: (\d) (\w+) ?(.*)", line))
-        for number, line in enumerate(JOB.read_text().splitlines(), 1)
-    ]
-    assert calls(document) == [(number, 2 * int(mark[1]), mark[2], mark[3]) for number, mark in marks if mark]
+    assert calls(document) == marked_calls()
     assert {call["path"] for call in document["calls"]} == {str(JOB)} and not document["errors"]
     assert document["torch_processes"] >= 3 and document["group_processes"] == 2
     assert (tmp_path / "audited.json").read_text() == (tmp_path / "plain.json").read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["gloo", "refuse"])
+def test_what_the_guard_catches_is_counted_apart(backend):
+    document = audit(*torchrun(2), JOB, backend, "unused", "guarded", expect=0)
+    assert calls(document, "guarded") == marked_calls() and not document["calls"] and not document["errors"]
 
 
 @pytest.mark.slow

@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 
 from avgfix.report.terminal import plural, printable
 from avgfix.verify.audit import Audit, Call
 
 
-def _ranked(audit: Audit) -> list[tuple[Call, int]]:
-    return sorted(audit.calls.items(), key=lambda item: (-item[1], item[0]))
+def _ranked(calls: Counter[Call]) -> list[tuple[Call, int]]:
+    return sorted(calls.items(), key=lambda item: (-item[1], item[0]))
+
+
+def _table(calls: Counter[Call]) -> list[str]:
+    lines = [f"{'count':>7}  {'collective':<22} where"]
+    for call, count in _ranked(calls):
+        via = f" (via {call.via})" if call.via else ""
+        lines.append(f"{count:>7}  {call.collective:<22} {printable(call.path)}:{call.line}{via}")
+    return lines
 
 
 def as_text(audit: Audit) -> str:
     watched = plural(audit.processes, "Python process", "es")
     kinds = f"{audit.torch_processes} loaded torch and {audit.group_processes} made a process group"
     lines = [f"avgfix audit: watched {watched}, of which {kinds}."]
+    if audit.guarded:
+        lines += [*_table(audit.guarded), f"The guard caught AVG {plural(audit.guarded.total(), 'time')}."]
     if audit.calls:
-        lines.append(f"{'count':>7}  {'collective':<22} where")
-    for call, count in _ranked(audit):
-        via = f" (via {call.via})" if call.via else ""
-        lines.append(f"{count:>7}  {call.collective:<22} {printable(call.path)}:{call.line}{via}")
-    if audit.calls:
-        lines.append(f"AVG reached a process group {plural(audit.calls.total(), 'time')}.")
+        lines += [*_table(audit.calls), f"AVG reached a process group {plural(audit.calls.total(), 'time')}."]
     elif audit.group_processes:
         lines.append("No AVG reached a process group in the watched processes.")
     else:
@@ -45,6 +51,7 @@ def as_json(audit: Audit) -> str:
         "torch_processes": audit.torch_processes,
         "group_processes": audit.group_processes,
         "errors": audit.blind_spots,
-        "calls": [{"count": count, **call._asdict()} for call, count in _ranked(audit)],
+        "calls": [{"count": count, **call._asdict()} for call, count in _ranked(audit.calls)],
+        "guarded": [{"count": count, **call._asdict()} for call, count in _ranked(audit.guarded)],
     }
     return json.dumps(document, indent=2)

@@ -15,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from avgfix import runtime
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree.layout import is_within
 from avgfix.verify import probe, probe_children
@@ -38,7 +39,8 @@ class Audit:
     torch_processes: int
     group_processes: int
     blind_spots: tuple[str, ...]  # why a process could not be watched
-    calls: Counter[Call]
+    calls: Counter[Call]  # those that reached a process group
+    guarded: Counter[Call]  # those that the guard caught on the way
 
     @property
     def exit_code(self) -> int:
@@ -49,25 +51,26 @@ def audit(command: Sequence[str], *, job_output_to_stderr: bool = False) -> Audi
     with tempfile.TemporaryDirectory(prefix="avgfix-audit-", ignore_cleanup_errors=True) as folder:
         mark = shutil.copyfile(probe.__file__, os.path.join(folder, "sitecustomize.py"))
         shutil.copyfile(probe_children.__file__, os.path.join(folder, f"{probe.CHILDREN}.py"))
+        shutil.copytree(runtime.__path__[0], os.path.join(folder, probe.RUNTIME))
         with open(os.path.join(folder, probe.LOG), "x+") as log:
             job = _start(command, folder, job_output_to_stderr)
             lookout = Lookout(job.pid, mark)
             signals = _wait(job, lookout)
             lines = Counter(line for line in log if line.endswith("\n"))
     events: Counter[tuple[str, ...]] = Counter({ast.literal_eval(line): count for line, count in lines.items()})
-    calls: Counter[Call] = Counter()
+    calls: dict[str, Counter[Call]] = {"avg": Counter(), "guarded": Counter()}
     for (kind, *fields), count in events.items():
-        if kind == "avg":
+        if kind in calls:
             collective, via, file, line = fields
             path = os.path.relpath(file) if is_within(file, os.getcwd()) else file
-            calls[Call(collective, via, path, int(line))] += count
+            calls[kind][Call(collective, via, path, int(line))] += count
     blind_spots = [event[1] for event in events if event[0] == "blind"]
     blind_spots += [
         f"`{command}` loaded torch without the probe. Whatever starts it must keep PYTHONPATH, and may add to it"
         for command in lookout.commands
     ]
     counts = events["process",], events["torch",], events["group",]
-    return Audit(job.returncode, signal.SIGINT in signals, *counts, tuple(sorted(blind_spots)), calls)
+    return Audit(job.returncode, signal.SIGINT in signals, *counts, tuple(sorted(blind_spots)), *calls.values())
 
 
 def _start(command: Sequence[str], folder: str, to_stderr: bool) -> subprocess.Popen[bytes]:

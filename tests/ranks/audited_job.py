@@ -11,8 +11,11 @@ import torch.distributed._functional_collectives as funcol
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import Shard, distribute_tensor
 
+from avgfix import guard
 from avgfix.verify import simulated
 
+if "guarded" in sys.argv:
+    guard.install()
 AVG = dist.ReduceOp.AVG
 dist.init_process_group("gloo" if sys.argv[1] == "gloo" else simulated.register(sys.argv[1]))
 world, mesh = dist.group.WORLD, dist.init_device_mesh("cpu", (2,))

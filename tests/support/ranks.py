@@ -1,9 +1,9 @@
 """Runs the `check_*` functions of a file in tests/ranks on real processes, all in one launch."""
 
+import importlib
 import json
 import os
 import re
-import runpy
 import sys
 import traceback
 from datetime import timedelta
@@ -57,17 +57,18 @@ def _run_on_this_rank(name, backend, folder):
     import torch.distributed as dist
 
     from avgfix.verify import simulated
+    from tests.support import below
 
-    dist.init_process_group(
-        backend if backend == "gloo" else simulated.register(backend), timeout=timedelta(seconds=60)
-    )
-    functions, results = runpy.run_path(str(ROOT / f"tests/ranks/{name}.py")), {}
+    name_of = {"gloo": lambda: "gloo", "below": below.register}.get(backend, lambda: simulated.register(backend))
+    dist.init_process_group(name_of(), timeout=timedelta(seconds=60))
+    functions, results = vars(importlib.import_module(f"tests.ranks.{name}")), {}
     for check in checks_in(name):
         try:
             functions[check]()
             results[check] = ""
         except BaseException:  # pytest's own failures are not Exceptions
             results[check] = traceback.format_exc()
+            traceback.print_exc()  # the ranks may now be out of step, and never get to write their results
     Path(folder, f"{dist.get_rank()}.json").write_text(json.dumps(results))
     dist.barrier()
     os._exit(0)

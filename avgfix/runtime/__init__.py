@@ -1,0 +1,1 @@
+"""What runs inside a training job, for the guard, the hook and `audit`."""

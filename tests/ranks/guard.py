@@ -1,0 +1,263 @@
+"""The guard. Every call here is torch's own, with AVG, and rank r holds r + 1. The checks run in this order."""
+
+import contextlib
+import gc
+import io
+import itertools
+import os
+import random
+import threading
+import weakref
+from datetime import timedelta
+from unittest import mock
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
+
+from avgfix import guard, plugin
+from tests.support.tensors import AVG, FLOATS, MEAN, RANK, SIZE, TOTAL, gloo_by_hand, holds, mine
+
+WORLD, MESH, BACKEND = dist.group.WORLD, dist.init_device_mesh("cpu", (SIZE,)), dist.get_backend()
+ORIGINALS = dict(vars(dist))
+
+
+@contextlib.contextmanager
+def scopes(*backends, strict=False):
+    """Stand for a process in which only this was installed."""
+    with mock.patch.object(guard, "_scopes", set()):
+        guard.install(*backends, strict=strict)
+        yield
+
+
+def reaches_the_backend():
+    try:
+        dist.reduce_scatter_tensor(output := torch.zeros(1), mine(SIZE), AVG)
+    except RuntimeError as error:
+        assert "refuses" in str(error)
+        return True
+    return output.item() != MEAN
+
+
+def check_the_backend_is_faulty_until_the_guard_is_in():
+    assert reaches_the_backend()
+    guard.install()
+    guard.install()
+    assert not reaches_the_backend()
+    assert all(vars(dist)[name] is original for name, original in ORIGINALS.items())
+
+
+def check_scope_and_mode():
+    for backends, mode, is_guarded in [
+        (["xccl"], "auto", False),
+        (["xccl", BACKEND.upper()], "auto", True),
+        (["xccl"], "emulate", True),
+        ([BACKEND], "native", False),
+        ([], "native", False),
+    ]:
+        with scopes(*backends), mock.patch.dict(os.environ, AVGFIX_MODE=mode):
+            assert reaches_the_backend() != is_guarded, (backends, mode)
+    with mock.patch.dict(dist.distributed_c10d._world.pg_backend_config, {WORLD: "cpu:nccl"}):
+        with scopes("nccl"):
+            assert not reaches_the_backend()
+        assert reaches_the_backend() or BACKEND != "gloo"  # the simulated backend hands AVG to a guarded gloo
+
+
+def check_strict():
+    with scopes(strict=True):
+        guard.install()  # a later, lenient call does not weaken it
+        for call in (lambda x: dist.all_reduce(x, AVG), lambda x: funcol.all_reduce(x, "avg", WORLD)):
+            with pytest.raises(RuntimeError, match=rf"avgfix: {__file__}:{call.__code__.co_firstlineno}: AVG"):
+                call(tensor := mine(2))
+            holds(tensor, RANK + 1)
+        plugin.all_reduce_avg(tensor)
+        holds(tensor, MEAN)
+
+
+def check_one_line_for_each_calling_line():
+    with contextlib.redirect_stderr(io.StringIO()) as said, scopes(BACKEND, "xcll"):
+        for _ in range(3):
+            dist.all_reduce(mine(2), AVG)
+            dist.all_reduce(mine(2))
+    typo, line = said.getvalue().splitlines()
+    assert "'xcll', but torch knows no such backend" in typo
+    assert line.startswith(f"avgfix: {__file__}:") and "avgfix apply" in line
+
+
+def outcome(function, tensors, *arguments, **keywords):
+    try:
+        if work := function(*tensors, *arguments, op=AVG, **keywords):
+            work.wait()
+    except (TypeError, ValueError) as error:
+        return str(error)
+    flat = [part for item in tensors for part in (item if isinstance(item, list) else [item])]
+    return [(tensor.tolist(), tensor.dtype, tensor._version) for tensor in flat]
+
+
+def check_the_results_are_the_plugins():
+    pair, alone = dist.new_group([0, SIZE - 1]), dist.new_group([0])
+    extremes = {torch.float16: [60000, 6e-8], torch.int8: [127, -RANK - 1], torch.int64: [2**60 + 1, RANK]}
+    for dtype, async_op, group in itertools.product([*FLOATS, torch.int8, torch.int64], (0, 1), (None, pair, alone)):
+        size = max(dist.get_world_size(group), 1)
+
+        def make(repeats=1, dtype=dtype):
+            values = torch.tensor(extremes.get(dtype, [RANK + 0.1, 1 / 3]) * repeats, dtype=dtype)
+            return torch.nn.Parameter(values, requires_grad=dtype.is_floating_point)
+
+        for name, tensors, *rest in [
+            ("all_reduce", lambda: [make()]),
+            ("all_reduce", lambda: [make(2).data[::2]]),
+            ("all_reduce_coalesced", lambda: [[make().data, make(2).data]]),
+            ("reduce", lambda: [make()], 0),
+            ("reduce_scatter_tensor", lambda size=size: [make().data, make(size).data]),
+            ("reduce_scatter", lambda size=size: [make().data, [make().data for _ in range(size)]]),
+        ]:
+            ours, plugins = (
+                outcome(function, tensors(), *rest, group=group, async_op=bool(async_op))
+                for function in (getattr(dist, name), getattr(plugin, f"safe_{name}"))
+            )
+            assert ours == plugins, (name, dtype, async_op, size)
+
+
+def check_autograd_sees_nothing():
+    leaf = torch.nn.Parameter(mine(2))
+    dist.all_reduce(loss := leaf * 1, AVG)
+    holds(loss, MEAN)
+    holds(torch.autograd.grad(loss.sum(), leaf)[0], 1)
+    with torch.inference_mode():
+        dist.all_reduce(tensor := mine(2), AVG)
+    holds(tensor, MEAN)
+
+
+def check_the_methods_of_groups_and_backends():
+    options = dist.AllreduceOptions()
+    options.reduceOp, options.timeout = AVG, timedelta(seconds=50)
+    for group in (WORLD, WORLD._get_backend(torch.device("cpu")), *gloo_by_hand("methods")):
+        for how in (options, options, AVG):  # the options are used twice, so they must not be changed
+            group.allreduce([tensor := mine(2)], how).wait()
+            holds(tensor, MEAN)
+        group.allreduce(tensor=(tensor := mine(2)), op=AVG).wait()
+        holds(tensor, MEAN)
+        group.reduce(tensor := mine(2), 1, AVG).wait()
+        holds(tensor, MEAN if RANK == 1 else RANK + 1)
+        group.reduce_scatter(output := torch.zeros(2), [mine(2)] * SIZE, AVG).wait()
+        holds(output, MEAN)
+    WORLD.reduce_scatter(input=[mine(2)] * SIZE, output=output.zero_(), op=AVG).wait()
+    holds(output, MEAN)
+
+
+def check_a_group_whose_class_comes_after_the_guard():
+    class Late(dist.ProcessGroup):
+        pass
+
+    Late.allreduce = lambda self, tensors, op: WORLD.allreduce(tensors, dist.ReduceOp.SUM if op != AVG else 1 / 0)
+    Late.getBackendName = lambda self: "late"
+    Late(RANK, SIZE).allreduce([tensor := mine(2)], AVG).wait()
+    holds(tensor, MEAN)
+
+
+def check_async_without_wait():
+    work = dist.all_reduce(mine(2), AVG, async_op=True)
+    holds(work.get_future().then(lambda future: future.value()[0].clone()).wait(), MEAN)
+
+
+def check_a_divided_copy_lives_as_long_as_the_work():
+    copies, holding = [], plugin._holding
+    with mock.patch.object(plugin, "_holding", lambda work, own: copies.append(weakref.ref(own)) or holding(work, own)):
+        work = dist.reduce_scatter_tensor(torch.zeros(1), mine(SIZE), AVG, async_op=True)
+    dist.all_reduce(mine(1), AVG)
+    gc.collect()
+    assert copies[0]() is not None
+    work.wait()
+
+
+def check_a_coalescing_block():
+    for async_ops in (False, True):
+        tensors, output, whole = [mine(2), mine(3)], torch.zeros(2), mine(2 * SIZE)
+        with dist._coalescing_manager(async_ops=async_ops) as reducing:
+            for tensor in tensors:
+                dist.all_reduce(tensor, AVG)
+        with dist._coalescing_manager(async_ops=async_ops) as scattering:
+            dist.reduce_scatter_tensor(output, whole, AVG)
+        reducing.wait(), scattering.wait()
+        holds(torch.cat([*tensors, output]), MEAN)
+        holds(whole, RANK + 1)
+
+
+def check_functional_collectives():
+    operators, name = torch.ops._c10d_functional, WORLD.group_name
+    for dtype in (torch.float32, torch.int64):
+        given, mean = mine(SIZE, dtype=dtype), MEAN if dtype.is_floating_point else int(MEAN)
+        for result in (
+            funcol.all_reduce(given, "avg", MESH),
+            funcol.reduce_scatter_tensor(given, "avg", 0, WORLD),
+            *funcol.all_reduce_coalesced([given, given], "avg", WORLD),
+            *funcol.reduce_scatter_tensor_coalesced([given], "avg", [0], WORLD),
+            operators.wait_tensor(operators.all_reduce_(given.clone(), "avg", name)),
+        ):
+            holds(result + 0, mean)
+        holds(given, RANK + 1)
+
+
+def check_dtensor():
+    sharded = distribute_tensor(torch.arange(2.0 * SIZE), MESH, [Shard(0)])
+    holds(sharded.mean().full_tensor(), SIZE - 0.5)
+    partial = DTensor.from_local(mine(SIZE), MESH, [Partial("avg")])
+    holds(partial.redistribute(MESH, [Shard(0)]).to_local(), MEAN)
+
+
+def check_fsdp2_and_hsdp():
+    for mesh in (MESH, dist.init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))):
+        model = fully_shard(torch.nn.Linear(2, SIZE, bias=False), mesh=mesh)
+        model(mine(2)).sum().backward()
+        holds(model.weight.grad.to_local(), MEAN)
+
+
+def check_another_thread():
+    (thread := threading.Thread(target=dist.all_reduce, args=(tensor := mine(2), AVG))).start()
+    thread.join()
+    holds(tensor, MEAN)
+
+
+def check_compiled_code():
+    def step(tensor):
+        dist.all_reduce(doubled := tensor * 2, AVG)
+        return doubled + funcol.all_reduce(tensor, "avg", WORLD)
+
+    def with_a_graph_break(tensor):
+        dist.all_reduce(doubled := tensor * 2, AVG, async_op=True).wait()
+        return doubled + MEAN
+
+    for compiler in ("eager", "aot_eager", "inductor")[: 3 if BACKEND == "gloo" else 2]:  # Inductor takes long
+        holds(torch.compile(step, fullgraph=True, backend=compiler)(mine(2)), 3 * MEAN)
+    holds(torch.compile(with_a_graph_break, backend="eager")(mine(2)), 3 * MEAN)
+
+
+def check_thousands_of_mixed_collectives_do_not_deadlock():
+    chance, pending = random.Random(0), []
+    groups = [(WORLD, MEAN, TOTAL), (dist.new_group(list(range(SIZE))), MEAN, TOTAL)]
+    for _ in range(3000):
+        (group, mean, total), async_op = chance.choice(groups), chance.random() < 0.5
+        op, expected = chance.choice([(AVG, mean), (dist.ReduceOp.SUM, total)])
+        tensor, kind, work = mine(chance.choice([1, 4, 300])), chance.randrange(5), None
+        if kind == 0:
+            work = dist.all_reduce(tensor, op, group, async_op)
+        elif kind == 1:
+            work = dist.reduce_scatter_tensor(tensor, tensor.repeat(SIZE), op, group, async_op)
+        elif kind == 2:
+            tensor = funcol.all_reduce(tensor, op.name, group)
+        elif kind == 3:
+            work = dist.all_reduce_coalesced([tensor, mine(2)], op, group, async_op)
+        else:
+            work, expected = dist.broadcast(tensor, 0, group, async_op), 1
+        pending.append((work, tensor, expected))
+        while len(pending) > chance.randrange(6):
+            work, tensor, expected = pending.pop(0)
+            assert not work or work.wait()
+            assert (tensor - expected).abs().max() < 1e-5
+    for work, tensor, _ in pending:
+        assert not work or work.wait()
+        assert tensor.sum()

@@ -1,0 +1,32 @@
+"""Makes real gloo refuse AVG from below the dispatcher, where xccl stands. The simulated backend stands above it."""
+
+import warnings
+
+import torch
+import torch.distributed as dist
+
+OPERATORS = ["allreduce_", "allreduce_coalesced_", "reduce_", "reduce_scatter_", "_reduce_scatter_base_"]
+OPERATORS += ["reduce_scatter_tensor_coalesced_"]
+LIBRARY = torch.library.Library("c10d", "IMPL")
+# torch 2.8's dispatcher cannot tell one op from another. Its gloo needs no help: reduce-scatter gives the sum for AVG.
+CAN_REFUSE = torch.classes.c10d.ReduceOp()._has_method("op")
+
+
+def refusing(operator):
+    position = [argument.name for argument in operator._schema.arguments].index("reduce_op")
+    same_gloo = torch._C.DispatchKeySet(torch._C.DispatchKey.CUDA)  # its kernel finds the same object
+
+    def kernel(*args, **kwargs):
+        if args[position].op() == int(dist.ReduceOp.AVG):
+            raise RuntimeError("gloo refuses ReduceOp.AVG from below")
+        return operator.redispatch(same_gloo, *args, **kwargs)
+
+    return torch._disable_dynamo(kernel)
+
+
+def register():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that a kernel is overridden
+        for name in OPERATORS if CAN_REFUSE else ():
+            LIBRARY.impl(name, refusing(getattr(torch.ops.c10d, name).default), "CPU")
+    return "gloo"
