@@ -31,9 +31,9 @@ torches: $(VENV)/.test
 	for torch in $(TORCHES); do \
 	  $(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-torch-$$torch && \
 	  $(BIN)/uv pip install --quiet --python .venv-torch-$$torch/bin/python \
-	    torch==$$torch numpy --editable . -r requirements/quick.txt && \
+	    torch==$$torch numpy --editable . -r requirements/quick.txt -r requirements/runtime.txt && \
 	  .venv-torch-$$torch/bin/pytest -q -n 2 --dist loadgroup \
-	    tests/test_torch_api.py tests/test_plugin.py tests/test_doctor.py tests/test_audit.py || exit 1; \
+	    tests/test_torch_api.py tests/test_plugin.py tests/test_guard.py tests/test_doctor.py tests/test_audit.py || exit 1; \
 	done
 
 # The edit loop: no torch, no wheels, no installs.
@@ -49,6 +49,7 @@ speed: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.environment
 	$(BIN)/python -m benchmarks.hook
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.guard
 
 evidence: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.evidence
@@ -64,9 +65,9 @@ $(VENV)/.quick: pyproject.toml requirements/quick.txt
 	touch $@
 
 # The tests import little of these large packages, so compiling all of them would be wasted.
-$(VENV)/.test: $(VENV)/.quick requirements/torch.txt requirements/test.txt requirements/no-deps.txt
+$(VENV)/.test: $(VENV)/.quick $(addprefix requirements/,torch.txt test.txt runtime.txt no-deps.txt)
 	$(PIP) -r requirements/torch.txt
-	$(PIP) --no-compile -r requirements/test.txt
+	$(PIP) --no-compile -r requirements/test.txt -r requirements/runtime.txt
 	$(PIP) --no-deps -r requirements/no-deps.txt
 	touch $@
 

@@ -10,7 +10,7 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Finding, Problem, Report
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, ReadOnlyError
-from avgfix.run import Plan, Run
+from avgfix.run import Plan, Run, settings_of
 from avgfix.targets import Paths, opened
 from avgfix.tree.discovery import absolute
 
@@ -41,7 +41,7 @@ class Reverted:
 def scan(paths: Paths, options: Options | None = None, *, progress: Progress | None = None) -> Report:
     """Report the sites in files, folders and wheels."""
     with opened(paths) as targets:
-        return Run(targets, options, progress).scan()[2]
+        return Run(targets, settings_of(targets, options), progress).scan()[2]
 
 
 def plan(
@@ -49,7 +49,7 @@ def plan(
 ) -> Plan:
     """Work out the rewrite and check it, writing nothing. `search_path` is where else the helper module may be."""
     with opened(paths) as targets:
-        return Run(targets, options, progress).plan(search_path)
+        return Run(targets, settings_of(targets, options), progress).plan(search_path)
 
 
 def apply(plan: Plan) -> None:

@@ -1,4 +1,4 @@
-"""Installs the import hook when it is imported, for the packages in AVGFIX_PACKAGES, or else for verl.
+"""Installs the guard and the import hook when it is imported, for the packages in AVGFIX_PACKAGES, or else for verl.
 
 verl imports it if VERL_USE_EXTERNAL_MODULES names it.
 """

@@ -48,8 +48,9 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean {known[near[0]]}?" if near else f"Choose from {', '.join(known.values())}."
 
 
-def settings_for(paths: Sequence[str], given: Options) -> Settings:
-    path, table = _find_table(paths)
+def settings_for(paths: Sequence[str], given: Options, *, fallback: str | None = None) -> Settings:
+    """Merge the options with the table nearest above the paths or, if there is none, above the folder `fallback`."""
+    path, table = _find_table(paths) or (fallback and _nearest(fallback, "avgfix")) or ("", {})
     try:
         stored = _checked(_options_from(table), os.path.dirname(path))
     except AvgfixError as error:
@@ -121,13 +122,12 @@ def _options_from(table: Any) -> Options:
     return Options(**{key: value for key, value in table.items() if key in keys})
 
 
-def _find_table(paths: Sequence[str]) -> tuple[str, Any]:
-    """Find the table nearest above the targets or, failing that, above the working folder."""
+def _find_table(paths: Sequence[str]) -> tuple[str, Any] | None:
     folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in map(absolute, paths)}
     found = dict(filter(None, (_nearest(folder, "avgfix") for folder in sorted(folders))))
     if len(found) > 1:
         raise AvgfixError(f"the paths fall under different settings, in {' and '.join(found)}. Give them one at a time")
-    return next(iter(found.items()), None) or _nearest(os.getcwd(), "avgfix") or ("", {})
+    return next(iter(found.items()), None)
 
 
 def _nearest(folder: str, tool: str) -> tuple[str, Any] | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from avgfix.analysis.project.stamp import current_revision
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, os_cause
-from avgfix.run import Plan, Run
+from avgfix.run import Plan, Run, settings_of
 from avgfix.targets import opened
 from avgfix.tree import copies, store, wheels
 from avgfix.tree.discovery import absolute
@@ -55,6 +55,6 @@ def add_ignores(paths: Sequence[str], options: Options) -> Plan:
     with opened(paths) as targets:
         if targets.wheels:
             raise AvgfixError("--add-ignore edits source, so it cannot take a wheel")
-        plan = Run(targets, options).plan_ignores()
+        plan = Run(targets, settings_of(targets, options)).plan_ignores()
         store.apply(plan._changes, (), starts_records=False)
     return plan

@@ -9,7 +9,7 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Report
 from avgfix.analysis.torch_api import triggers
 from avgfix.config import Options
-from avgfix.run import Run
+from avgfix.run import Run, settings_of
 from avgfix.targets import opened
 from avgfix.tree.discovery import absolute
 from avgfix.tree.installed import Distribution
@@ -28,7 +28,7 @@ def check_environment(distributions: list[Distribution], options: Options, progr
         # torch's AVG must keep its meaning, and avgfix's `doctor` sends AVG on purpose.
         if distribution.packages and {"torch", "avgfix"}.isdisjoint(distribution.packages):
             with opened(sorted(distribution.packages.values())) as targets:
-                run = Run(targets, options, may_be_empty=True)
+                run = Run(targets, settings_of(targets, options), may_be_empty=True)
                 if not any(map(_may_reach_torch, run.files.targets)) and not run.files.errors:
                     yield Checked(distribution, Report(len(run.files.targets), (), (), tuple(run.notes)), [])
                     continue

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import linecache
-import multiprocessing
 import os
 import sys
 import threading
@@ -12,23 +11,25 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import decode_source
 from types import CodeType, ModuleType
-from typing import Any
 
 from avgfix.analysis.project.project import stem_of
 from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.syntax.source import split_lines
-from avgfix.config import Options
+from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError
 from avgfix.report.terminal import plural, printable
-from avgfix.run import Plan, Run
+from avgfix.run import Plan, Run, refuse_torch
+from avgfix.runtime.children import repeat_in_children
 from avgfix.targets import opened
 from avgfix.tree import finder
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import absolute
 from avgfix.tree.layout import is_within
+from avgfix.tree.transaction import read_if_present
 
 __all__ = ["install"]
 
@@ -41,18 +42,58 @@ def install(
     select: Sequence[str] | None = None,
     ignore: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
+    guard: bool = True,
 ) -> None:
     """Patch these packages, by default verl, from now on. The helpers come from `avgfix.plugin`, or from `helper`.
 
-    Raises AvgfixError, and says so on standard error, if that is too late or cannot be done.
+    The guard covers what the hook misses, so that is only a warning. With `guard=False`, or with a `helper`, there is
+    no guard, and a miss raises AvgfixError. So does a wrong argument.
     """
+    is_guarded = guard and not helper and _start_the_guard()
     options = Options(helper=helper, select=select, ignore=ignore, exclude=exclude)
     try:
-        _FINDER.add(packages or ("verl",), options)
+        is_new = _FINDER.add(_roots_of(packages or ("verl",), options), options, is_guarded)
     except Exception as error:
         # verl swallows what a plugin's entry point raises.
         print(f"avgfix: error: the import hook is NOT installed: {printable(str(error))}", file=sys.stderr, flush=True)
         raise
+    if is_new:
+        repeat_in_children(
+            partial(install, *packages, helper=helper, select=select, ignore=ignore, exclude=exclude, guard=guard)
+        )
+
+
+def _start_the_guard() -> bool:
+    from avgfix import guard  # it imports torch
+
+    try:
+        guard.install()
+    except AvgfixError:
+        return False  # it has said why, and the hook can do without it
+    return True
+
+
+def _roots_of(packages: Sequence[str], options: Options) -> list[str]:
+    """Find the packages, and raise if an argument is wrong."""
+    settings_for([], options)
+    roots: list[str] = []
+    for name in packages:
+        if not (found := finder.find(name)):
+            raise AvgfixError(f"{name} is not installed for {sys.executable}")
+        roots += map(absolute, found)
+    refuse_torch(roots)
+    return list(dict.fromkeys(roots))
+
+
+def _warn(message: str) -> None:
+    """Bypass the warning filters, which could hide this, or raise it and so make verl drop a whole plugin."""
+    warnings.showwarning(f"avgfix: {message}", UserWarning, "avgfix.hook", 0)
+
+
+def _miss(error: Exception, is_guarded: bool) -> None:
+    if not is_guarded:
+        raise error
+    _warn(f"{printable(str(error))}. Until then the guard stands in for the hook")
 
 
 class _Finder:
@@ -60,32 +101,29 @@ class _Finder:
 
     def __init__(self) -> None:
         self._roots: dict[str, Options] = {}
-        self._changes: dict[str, Change] = {}
+        self._changes: dict[str, tuple[Change, bool]] = {}  # each with whether the guard is behind it
         self._stems: set[str] = set()
 
-    def add(self, packages: Sequence[str], options: Options) -> None:
-        roots = []
-        for root in _roots_of(packages):
-            earlier = next((used for known, used in self._roots.items() if is_within(root, known)), None)
-            if earlier is None:
-                roots.append(root)
-            elif earlier != options:
-                warnings.warn(f"avgfix: {root} is hooked already, and keeps its earlier options", stacklevel=3)
-        if not roots:
-            return
-        plan = _plan(roots, options)
-        changes = {change.path: change for change in plan._changes if change.path not in self._changes}
-        _require_not_imported(changes)
+    def add(self, roots: list[str], options: Options, is_guarded: bool) -> bool:
+        """Return whether any of the roots is new."""
+        earlier = {root: used for root in roots for known, used in self._roots.items() if is_within(root, known)}
+        for root in (root for root, used in earlier.items() if used != options):
+            _warn(f"{printable(root)} is hooked already, and keeps its earlier options")
+        if not (roots := [root for root in roots if root not in earlier]):
+            return False
+        changes = {}
+        try:
+            changes = {change.path: change for change in _plan(roots, options)._changes}
+            _require_not_imported(changes)
+        except Exception as error:
+            _miss(error, is_guarded)
         self._roots.update(dict.fromkeys(roots, options))
-        self._changes.update(changes)
+        self._changes = {path: (change, is_guarded) for path, change in changes.items()} | self._changes
         self._stems.update(map(stem_of, changes))
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
             _print_tracebacks_through_linecache()
-        # A process that is spawned gets this table, and unpickles it before its target.
-        inherited = vars(multiprocessing.current_process())["_config"]
-        inherited["avgfix"] = [*inherited.get("avgfix", ()), _Reinstall(packages, options)]
-        _warn_of_what_is_left(plan)
+        return True
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -96,52 +134,33 @@ class _Finder:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (other.find_spec(name, path, target) for other in later if hasattr(other, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec and spec.origin and (change := self._changes.get(absolute(spec.origin))):
-            spec.loader = _Loader(name, spec.origin, change)
+        if not (spec and spec.origin and absolute(spec.origin) in self._changes):
+            return spec
+        change, is_guarded = self._changes[absolute(spec.origin)]
+        if read_if_present(change.path) != change.before:
+            _miss(FileError(change.path, "it has changed since the hook was installed. Start again"), is_guarded)
+        elif type(spec.loader) is SourceFileLoader:
+            spec.loader = _Loader(name, spec.origin, change.after)
+        elif not is_guarded:
+            _warn(f"{name} has a site and no guard, so avgfix loads it in the place of {type(spec.loader).__name__}")
+            spec.loader = _Loader(name, spec.origin, change.after)
         return spec
 
 
 class _Loader(SourceFileLoader):
-    def __init__(self, name: str, path: str, change: Change) -> None:
+    def __init__(self, name: str, path: str, patched: bytes) -> None:
         super().__init__(name, path)
-        self._change = change
+        self._patched = patched
 
     def get_source(self, fullname: str) -> str:
-        return decode_source(self._change.after)
+        return decode_source(self._patched)
 
     def get_code(self, fullname: str) -> CodeType:
         """Compile the patched text, without a look at the cached bytecode, which belongs to the file on disk."""
-        if self.get_data(self.path) != self._change.before:
-            # Not an ImportError, which many callers take for an absent option.
-            raise FileError(self.path, "it has changed since avgfix's hook was installed. Start the process again")
         text = self.get_source(fullname)
         # An entry without a time is never refreshed from the disk.
         linecache.cache[self.path] = (len(text), None, split_lines(text), self.path)
-        return self.source_to_code(self._change.after, self.path)
-
-
-class _Reinstall:
-    """Installs the hook in the process that unpickles it."""
-
-    def __init__(self, packages: Sequence[str], options: Options) -> None:
-        self.packages, self.options = packages, options
-
-    def __reduce__(self) -> Any:
-        return _reinstall, (self.packages, self.options)
-
-
-def _reinstall(packages: Sequence[str], options: Options) -> _Reinstall:
-    install(*packages, helper=options.helper, select=options.select, ignore=options.ignore, exclude=options.exclude)
-    return _Reinstall(packages, options)
-
-
-def _roots_of(packages: Sequence[str]) -> list[str]:
-    roots: list[str] = []
-    for name in packages:
-        if not (found := finder.find(name)):
-            raise AvgfixError(f"{name} is not installed for {sys.executable}")
-        roots += map(absolute, found)
-    return list(dict.fromkeys(roots))
+        return self.source_to_code(self._patched, self.path)
 
 
 def _plan(roots: list[str], options: Options) -> Plan:
@@ -149,15 +168,18 @@ def _plan(roots: list[str], options: Options) -> Plan:
     gc.disable()  # with torch loaded, the collections that parsing sets off would take longer than the parsing
     try:
         with opened(roots) as targets:
-            run = Run(targets, options)
-            codes = frozenset(code for code in run.settings.codes if not code.startswith("FIX"))  # those concern files
-            run.settings = replace(run.settings, codes=codes, helper=run.settings.helper or PLUGIN, header=None)
-            plan = run.plan(can_patch=False)
+            settings = settings_for(roots, options)  # and none from the working folder, which is the job's
+            codes = frozenset(code for code in settings.codes if not code.startswith("FIX"))  # those concern files
+            plan = Run(targets, replace(settings, codes=codes, helper=settings.helper or PLUGIN, header=None)).plan()
     finally:
         if was_collecting:
             gc.enable()
     for problem in plan.after.errors:
         raise FileError(problem.path, problem.message, problem.line)
+    if findings := plan.after.findings:
+        head = f"the hook leaves {plural(len(findings), 'site')} for a person; `avgfix check` lists them"
+        lines = [f"{item.path}:{item.line}: {item.code} {item.message}" for item in findings[:_LISTED_FINDINGS]]
+        _warn("\n  ".join([head, *map(printable, lines)]))
     return plan
 
 
@@ -169,19 +191,8 @@ def _require_not_imported(changes: dict[str, Change]) -> None:
         file = names.get("__file__")
         if isinstance(file, str) and os.path.basename(file) in file_names and absolute(file) in changes:
             if name in ("__main__", "__mp_main__"):
-                raise FileError(
-                    file, "it has a site, and is the running script. Run it with `python -m`, or use `avgfix apply`"
-                )
+                raise FileError(file, "it has a site, and is the running script. Run it with `python -m`")
             raise FileError(file, f"it has a site, and was imported as {name} already. Install the hook earlier")
-
-
-def _warn_of_what_is_left(plan: Plan) -> None:
-    if findings := plan.after.findings:
-        lines = [
-            printable(f"{item.path}:{item.line}: {item.code} {item.message}") for item in findings[:_LISTED_FINDINGS]
-        ]
-        head = f"avgfix: the hook leaves {plural(len(findings), 'site')} for a person; `avgfix check` lists them"
-        warnings.warn("\n  ".join([head, *lines]), stacklevel=4)
 
 
 def _print_tracebacks_through_linecache() -> None:

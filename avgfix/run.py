@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from avgfix.analysis.engine import Progress, analyse, unchecked
 from avgfix.analysis.findings import Problem, Report, Site
 from avgfix.analysis.project.project import Project
-from avgfix.config import Options, settings_for
+from avgfix.config import Options, Settings, settings_for
 from avgfix.errors import AvgfixError, FileError, failed_check
 from avgfix.targets import Targets
 from avgfix.tree.change import Change
@@ -27,21 +29,32 @@ class Plan:
     _changes: tuple[Change, ...] = field(repr=False)
     _targets: Targets = field(repr=False)
     _roots: tuple[str, ...] = field(repr=False)
-    _patch_root: str = field(repr=False)
+    _patch_root: Callable[[], str] = field(repr=False, compare=False)  # lazy, since it can take a pass over the tree
 
     def patch(self, *, mbox: bool = False) -> bytes:
         """Return the changes for `git apply` and `patch -p1`, or with `mbox` for `git am`."""
         from avgfix.report.patches import as_mbox, as_patch
 
-        return (as_mbox if mbox else as_patch)(self._changes, self._patch_root) if self._changes else b""
+        return (as_mbox if mbox else as_patch)(self._changes, self._patch_root()) if self._changes else b""
+
+
+def refuse_torch(roots: Iterable[str]) -> None:
+    for torch in filter(None, map(torch_around, roots)):
+        raise FileError(torch, "this is torch itself, which avgfix never rewrites: AVG must keep its meaning")
+
+
+def settings_of(targets: Targets, options: Options | None) -> Settings:
+    return settings_for(targets.given, options or Options(), fallback=os.getcwd())
 
 
 class Run:
+    """The files that some targets stand for, ready to be scanned or planned."""
+
     def __init__(
-        self, targets: Targets, options: Options | None, progress: Progress | None = None, *, may_be_empty: bool = False
+        self, targets: Targets, settings: Settings, progress: Progress | None = None, *, may_be_empty: bool = False
     ) -> None:
         self.targets, self.display, self.progress, self.layout = targets, targets.display, progress, Layout()
-        self.settings = settings_for(targets.given, options or Options())
+        self.settings = settings
         exclude = [*self.settings.exclude, *map(targets.inside_wheels, self.settings.exclude)]
         self.files = files = discover(targets.paths, exclude, self.layout)
         if not (files.targets or files.errors or may_be_empty):
@@ -60,11 +73,10 @@ class Run:
         sites = analyse(project, self.settings.codes, self.display, self.progress)
         return project, sites, self._report(sites, project.errors.values())
 
-    def plan(self, search_path: Sequence[str] = (), *, can_patch: bool = True) -> Plan:
-        """Without `can_patch` it does not work out where a patch's paths start, which can take a pass over the tree."""
+    def plan(self, search_path: Sequence[str] = ()) -> Plan:
         from avgfix.codemods.planner import Planner
 
-        self._refuse_torch()
+        refuse_torch(self.files.roots)
         project, sites, before = self.scan()
         planner = Planner(project, self.display, self.settings.header, search_path)
         if not before.errors:
@@ -75,15 +87,16 @@ class Run:
             return [failed_check(site.path, "a second pass still finds work") for site in left if site.fixes]
 
         errors = [*project.errors.values(), *planner.errors]
-        return self._checked(
-            before, sites, planner.changes, errors, unfinished, planner.patch_root() if can_patch else ""
-        )
+        patch_root = cache(planner.patch_root)
+        if self.targets.wheels:
+            patch_root()  # while they are unpacked
+        return self._checked(before, sites, planner.changes, errors, unfinished, patch_root)
 
     def plan_ignores(self) -> Plan:
         """Plan a suppression on each finding that needs a person."""
         from avgfix.codemods.ignores import with_ignores
 
-        self._refuse_torch()
+        refuse_torch(self.files.roots)
         project, sites, before = self.scan()
         changes = [] if before.errors else list(with_ignores(project, sites))
         fixable = Counter((site.path, site.finding.line, site.finding.code) for site in sites if site.fixes)
@@ -93,11 +106,7 @@ class Run:
             cause = "a suppression here would not cover exactly its own finding. Split the statement"
             return [FileError(path, cause, line) for path, line, _ in (now - fixable) + (fixable - now)]
 
-        return self._checked(before, sites, changes, list(project.errors.values()), differences, "")
-
-    def _refuse_torch(self) -> None:
-        for torch in filter(None, map(torch_around, self.files.roots)):
-            raise FileError(torch, "this is torch itself, which avgfix never rewrites: AVG must keep its meaning")
+        return self._checked(before, sites, changes, list(project.errors.values()), differences, str)
 
     def _checked(
         self,
@@ -106,7 +115,7 @@ class Run:
         changes: list[Change],
         errors: list[FileError],
         judge: Callable[[list[Site]], list[FileError]],
-        patch_root: str,
+        patch_root: Callable[[], str],
     ) -> Plan:
         """Scan the tree as the changes would leave it. `judge` says what is wrong with the sites that are left."""
         left = sites

@@ -1,4 +1,4 @@
-"""The import hook, in real processes."""
+"""The import hook by itself, in real processes. With the guard, it is checked on real ranks, in ranks/hook.py."""
 
 import sys
 
@@ -23,7 +23,7 @@ def mean(fail=False):
 if __name__ == "__main__":
     print(mean())
 """
-INSTALL = "import avgfix.hook; avgfix.hook.install()\n"
+INSTALL = "import avgfix.hook; avgfix.hook.install(guard=False)\n"
 SHOW = "import verl.loss; print(verl.loss.mean())\n"
 PATCHED, STOCK = "(tensor(2), 'SUM')\n", "(tensor(2), 'AVG')\n"
 
@@ -80,14 +80,20 @@ def test_options_and_other_packages(python, tmp_path):
             "running script",
         ),
         ({"verl/bad.py": LOSS + "("}, INSTALL, [], "verl/bad.py:13: cannot parse"),
-        ({}, INSTALL.replace("()", "('nothing')"), [], "nothing is not installed"),
-        ({}, INSTALL.replace("()", "('torch')"), [], "never rewrites"),
+        ({}, INSTALL.replace("(", "('nothing', "), [], "nothing is not installed"),
+        ({}, INSTALL.replace("(", "('torch', "), [], "never rewrites"),
     ],
 )
-def test_it_is_never_silently_late(files, code, arguments, message, python, tmp_path):
+def test_without_the_guard_it_is_never_silently_late(files, code, arguments, message, python, tmp_path):
     write(tmp_path / "site", files)
     first_line, *_, last_line = python(code, *arguments, expect=1).stderr.splitlines()
     assert first_line.startswith("avgfix: error:") and message in first_line and message in last_line
+
+
+def test_on_a_torch_that_the_guard_cannot_use_it_says_so_and_goes_on(python):
+    result = python("import avgfix.autoload\n" + SHOW)
+    assert result.stdout == PATCHED and "the guard is NOT installed" in result.stderr
+    assert "imported as verl.loss already" in python(SHOW + "import avgfix.autoload", expect=1).stderr
 
 
 def test_a_file_that_changes_after_the_plan(python):
@@ -141,7 +147,7 @@ def test_a_hardware_plugin_installs_it_through_verls_entry_point(tmp_path):
         requires = ["hatchling"]
         build-backend = "hatchling.build"
     """
-    plugin = INSTALL + "import verl.workers.engine.fsdp\n"
+    plugin = INSTALL.replace("guard=False", "") + "import verl.workers.engine.fsdp\n"
     write(tmp_path / "plugin", {"pyproject.toml": project, "acme_verl/__init__.py": plugin})
     run([sys.executable, "-m", "pip", "install", "--no-deps", "--target=site", "./plugin"])
     code = "import inspect, verl.utils.fsdp_utils as module; print(inspect.getsource(module.apply_fsdp2))"

@@ -1,4 +1,4 @@
-"""The plugin on real processes. The checks themselves are in ranks/."""
+"""The plugin, the guard and the hook on real processes. The checks themselves are in ranks/."""
 
 import functools
 
@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.ranks import checks_in, launch
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("plugin")]  # one worker, so that each launch happens once
+pytestmark = pytest.mark.slow
 
 LAUNCHES = [
     ("collectives", 2, "refuse"),
@@ -14,6 +14,9 @@ LAUNCHES = [
     ("collectives", 4, "double"),
     ("fsdp", 3, "refuse"),
     ("fsdp", 4, "refuse"),
+    ("guard", 3, "below"),
+    ("guard", 3, "double"),
+    ("hook", 2, "refuse"),
 ]
 
 
@@ -31,8 +34,12 @@ def results(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("name", "ranks", "backend", "check"),
-    [(*settings, check) for settings in LAUNCHES for check in checks_in(settings[0])],
+    [
+        pytest.param(*settings, check, marks=pytest.mark.xdist_group(f"launch{index}"))  # so that it happens once
+        for index, settings in enumerate(LAUNCHES)
+        for check in checks_in(settings[0])
+    ],
 )
-def test_plugin(name, ranks, backend, check, results):
+def test_on_ranks(name, ranks, backend, check, results):
     failure = results(name, ranks, backend)[check]
     assert not failure, failure

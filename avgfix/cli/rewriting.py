@@ -234,7 +234,7 @@ def patch(strict: bool, destination: str | None, mbox: bool, **arguments: Any) -
         output.write_file(destination, plan.patch(mbox=mbox))
     else:
         output.say_patch(plan.patch(mbox=mbox))
-    output.say_notes(advice(plan._patch_root, mbox=mbox) if plan.files and not plan._targets.wheels else ())
+    output.say_notes(advice(plan._patch_root(), mbox=mbox) if plan.files and not plan._targets.wheels else ())
     _finish_unwritten(plan, strict)
 
 
