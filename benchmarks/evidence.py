@@ -92,6 +92,7 @@ def routes(lab):
     native = lab.grpo("unpatched", "gloo")
     assert native.returncode == 0 and native.weights, native.output
     labels = {"unpatched": "Unpatched", "patched": "`apply`", "hook": "The import hook", "copy": "A patched copy"}
+    labels["guard"] = "The guard alone, in the platform's constructor"
     rows = [(label, compared(lab.grpo(route, "refuse"), native)) for route, label in labels.items()]
     return table(
         ["On the refusing backend", f"Beside native AVG, in {len(native.metrics)} metrics and all weights"], rows
@@ -124,7 +125,7 @@ def audits(lab):
 
 def monkeypatch(lab):
     folder = lab.folder / "comparison"
-    for package in ("unpatched", "rewritten", "hooked"):
+    for package in ("unpatched", "rewritten"):
         (folder / package).mkdir(parents=True)
         (folder / package / "__init__.py").touch()
         shutil.copy(HERE / "programs.py", folder / package)
@@ -134,9 +135,9 @@ def monkeypatch(lab):
     rows = []
     for case in results["apply"]:
         name, right = case.split(" | ")
-        answers = (results[cure][case] for cure in ("monkeypatch", "apply", "hook"))
+        answers = (results[cure][case] for cure in ("monkeypatch", "apply", "guard"))
         rows.append((name, right, *(answer if answer == right else f"**{answer}**" for answer in answers)))
-    return table(["Case", "Right answer", "Monkeypatch", "`apply`", "The hook"], rows)
+    return table(["Case", "Right answer", "Monkeypatch", "`apply`", "The guard"], rows)
 
 
 def setup(lab):

@@ -26,7 +26,9 @@ class Lab:
         return sft.train(self.trees[tree], *folders, backend, overrides=[f"trainer.seed={seed}", *overrides], **options)
 
     def grpo(self, route, backend, **options):
-        """`route` is unpatched, patched, hook or copy."""
-        paths = [*[self.folder / "copy"] * (route == "copy"), self.trees.get(route, self.trees["unpatched"])]
+        """`route` is unpatched, patched, hook, guard or copy."""
+        paths = [self.trees.get(route, self.trees["unpatched"])]
+        if route == "copy":
+            paths.insert(0, self.folder / "copy")
         folders = self._prepare(f"GRPO, {route} on {backend}", 0)
-        return grpo.train(paths, *folders, backend, hook=route == "hook", **options)
+        return grpo.train(paths, *folders, backend, hook=route == "hook", guard=route == "guard", **options)

@@ -1,4 +1,4 @@
-"""One rank of the comparison with a monkeypatch. evidence.py runs it beside three copies of programs.py."""
+"""One rank of the comparison with a monkeypatch. evidence.py runs it beside two copies of programs.py."""
 
 import importlib
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch.distributed as dist
 
-from avgfix import hook
+from avgfix import guard
 from avgfix.verify import simulated
 
 ORIGINAL = dist.all_reduce
@@ -35,11 +35,12 @@ def outcomes(module):
 
 dist.init_process_group(simulated.register("refuse"))
 results = {"apply": outcomes(importlib.import_module("rewritten.programs"))}
-hook.install("hooked")
-results["hook"] = outcomes(importlib.import_module("hooked.programs"))
 unpatched = importlib.import_module("unpatched.programs")
 dist.all_reduce = monkeypatch
 results["monkeypatch"] = outcomes(unpatched)
+dist.all_reduce = ORIGINAL
+guard.install()  # last, since it stays
+results["guard"] = outcomes(unpatched)
 if dist.get_rank() == 0:
     Path(sys.argv[1]).write_text(json.dumps(results))
 dist.barrier()

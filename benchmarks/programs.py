@@ -4,6 +4,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import all_reduce as imported_earlier
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Shard
 
 
 def mine(size=1):
@@ -66,6 +67,11 @@ def case_unscanned_caller():
     """A plain call in code that was not rewritten | 1.5"""
     dist.all_reduce(x := mine(), dist.ReduceOp.AVG)  # avgfix: ignore[AVG001] it stands for another library
     return x.item()
+
+
+def case_dtensor():
+    """The mean of a sharded DTensor | 1.5"""
+    return DTensor.from_local(mine(), dist.init_device_mesh("cpu", (2,)), [Shard(0)]).mean().full_tensor().item()
 
 
 def case_unrelated_caller():

@@ -1,4 +1,4 @@
-"""verl 0.9.1's real SFT trainer, with FSDP2 on two CPU ranks."""
+"""verl 0.9.1's real SFT trainer, with FSDP2 on two CPU ranks. Each cure must equal native AVG, bit for bit."""
 
 import re
 
@@ -9,28 +9,58 @@ from tests.support.processes import AVGFIX
 from tests.support.trees import avgfix
 from tests.support.wheels import unpack
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("training")]
+
+AUDIT = [*AVGFIX, "audit", "--"]
+SENDERS = [
+    ("240", "reduce_scatter_tensor", "transformer_impl.py", " (via FSDP2)"),
+    ("12", "all_reduce", "engine_workers.py", ""),
+    ("4", "all_reduce", "sft_trainer.py", ""),
+]
 
 
-def test_patched_training_on_a_refusing_backend_equals_native_training(tmp_path):
-    verl, inputs = unpack("verl==0.9.1", tmp_path / "verl"), sft.make_inputs(tmp_path / "inputs")
-    audit = [*AVGFIX, "audit", "--"]
-    native = sft.train(verl, inputs, tmp_path / "native", "gloo")
-    assert native.returncode == 0, native.output
-    assert list(map(len, native.metrics.values())) == [4, 4, 2] and native.weights
+@pytest.fixture(scope="module")
+def train(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("training")
+    trees = {name: unpack("verl==0.9.1", folder / name) for name in ("stock", "patched")}
+    avgfix("apply", trees["patched"] / "verl")
+    inputs = sft.make_inputs(folder / "inputs")
+    return lambda tree, backend, **options: sft.train(
+        trees[tree], inputs, tmp_path_factory.mktemp("run") / "output", backend, **options
+    )
 
-    refused = sft.train(verl, inputs, tmp_path / "refused", "refuse")
-    assert refused.returncode != 0 and "refuses ReduceOp.AVG in reduce_scatter" in refused.output
 
-    audited = sft.train(verl, inputs, tmp_path / "audited", "gloo", prefix=audit)
-    assert (audited.returncode, audited.metrics, audited.weights) == (1, native.metrics, native.weights)
-    assert re.findall(r"(\d+)  (\w+) +\S*/(\w+\.py):\d+(.*)", audited.output.split("avgfix audit:")[1]) == [
-        ("240", "reduce_scatter_tensor", "transformer_impl.py", " (via FSDP2)"),
-        ("12", "all_reduce", "engine_workers.py", ""),
-        ("4", "all_reduce", "sft_trainer.py", ""),
-    ]
+@pytest.fixture(scope="module")
+def native(train):
+    training = train("stock", "gloo")
+    assert training.returncode == 0, training.output
+    assert list(map(len, training.metrics.values())) == [4, 4, 2] and training.weights
+    return training
 
-    avgfix("apply", verl / "verl")
-    patched = sft.train(verl, inputs, tmp_path / "patched", "refuse", prefix=audit)
-    assert patched.returncode == 0 and "No AVG reached a process group" in patched.output, patched.output
-    assert (patched.metrics, patched.weights) == (native.metrics, native.weights)
+
+def audited(training):
+    return re.findall(r"(\d+)  (\w+) +\S*/(\w+\.py):\d+(.*)", training.output.split("avgfix audit:")[1])
+
+
+def test_unpatched_it_logs_half_its_loss_and_audit_sees_why(train, native):
+    training = train("stock", "double", prefix=AUDIT)
+    assert training.returncode == 1 and audited(training) == SENDERS
+    assert training.metrics["train/loss"] == [loss / 2 for loss in native.metrics["train/loss"]]
+
+
+def test_patched(train, native):
+    training = train("patched", "refuse", prefix=AUDIT)
+    training.assert_equals(native)
+    assert "No AVG reached a process group" in training.output
+
+
+def test_with_nothing_but_the_guard_in_the_platforms_constructor(train, native):
+    training = train("stock", "refuse", guard=True, prefix=AUDIT)
+    training.assert_equals(native)
+    assert audited(training) == SENDERS and "The guard caught AVG 256 times" in training.output
+
+
+def test_a_hook_that_comes_after_verls_engine(train, native):
+    training = train("stock", "double", modules=["verl.workers.engine_workers", "avgfix.autoload"])
+    training.assert_equals(native)
+    assert "already. Install the hook earlier" in training.output

@@ -45,7 +45,7 @@ trainer.resume_mode=disable trainer.default_local_dir={output}/checkpoints
 """
 
 
-def train(verl_paths, inputs, output, backend, *, steps=4, hook=False):
+def train(verl_paths, inputs, output, backend, *, steps=4, hook=False, guard=False):
     """`verl_paths` go on PYTHONPATH. `backend` is "gloo" or a fault of the simulated one."""
     output = Path(output)
     output.mkdir(parents=True)
@@ -53,10 +53,10 @@ def train(verl_paths, inputs, output, backend, *, steps=4, hook=False):
     settings = [word.format(steps=steps, test_freq=max(steps // 4, 2), **names) for word in SETTINGS.split()]
     variables = environment(
         paths=[*verl_paths, HERE, sft.HERE],
-        VERL_USE_EXTERNAL_MODULES="avgfix.autoload," * hook + "grpo_platform",
+        VERL_USE_EXTERNAL_MODULES="avgfix.autoload,grpo_platform" if hook else "grpo_platform",
         TOKENIZERS_PARALLELISM="false",
         TQ_NUM_THREADS="1",
-        **sft.platform_variables(backend, output),
+        **sft.platform_variables(backend, output, guard),
         **RAY,
     )
     limit = 500 + 8 * steps

@@ -17,6 +17,10 @@ class Training:
     metrics: dict  # each a list, by step
     weights: dict  # a digest of each rank's shard of each tensor in the last checkpoint
 
+    def assert_equals(self, native):
+        assert self.returncode == 0, self.output[-6000:]
+        assert (self.metrics, self.weights) == (native.metrics, native.weights) and self.weights
+
 
 def make_inputs(folder, seed=0):
     """Make a tiny model, a tokenizer and data, all offline."""
@@ -24,8 +28,11 @@ def make_inputs(folder, seed=0):
     return Path(folder)
 
 
-def train(verl_root, inputs, output, backend, *, ranks=2, steps=4, overrides=(), prefix=()):
-    """`backend` is "gloo" or a fault of the simulated one. `prefix` is a command to run the job under."""
+def train(verl_root, inputs, output, backend, *, ranks=2, steps=4, overrides=(), prefix=(), modules=(), guard=False):
+    """`backend` is "gloo" or a fault of the simulated one. `prefix` is a command to run the job under.
+
+    verl imports `modules` after the platform.
+    """
     output = Path(output)
     output.mkdir(parents=True)
     settings = [
@@ -52,8 +59,8 @@ def train(verl_root, inputs, output, backend, *, ranks=2, steps=4, overrides=(),
     ]
     variables = environment(
         paths=[verl_root, HERE],
-        VERL_USE_EXTERNAL_MODULES="cpu_platform",
-        **platform_variables(backend, output),
+        VERL_USE_EXTERNAL_MODULES=",".join(["cpu_platform", *modules]),
+        **platform_variables(backend, output, guard),
     )
     command = [*prefix, *torchrun(ranks), "-m", "verl.trainer.sft_trainer", *settings, *overrides]
     result = run(command, expect=None, timeout=240 + 4 * steps, env=variables, cwd=output)
@@ -61,13 +68,14 @@ def train(verl_root, inputs, output, backend, *, ranks=2, steps=4, overrides=(),
     return Training(result.returncode, result.stdout + result.stderr, metrics, digest_weights(output))
 
 
-def platform_variables(backend, output):
+def platform_variables(backend, output, guard):
     return {
         "VERL_PLATFORM": "cpu",
         "VERL_ENGINE_DEVICE": "cuda",  # this only picks the stock engine from verl's registry
         "VERL_FILE_LOGGER_PATH": str(output / "metrics.jsonl"),
         "HF_HUB_OFFLINE": "1",
         "TRAINING_BACKEND": backend,
+        "TRAINING_GUARD": "yes" if guard else "",
     }
 
 

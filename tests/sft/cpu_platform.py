@@ -1,4 +1,7 @@
-"""A CPU platform for verl, which loads it through VERL_USE_EXTERNAL_MODULES. TRAINING_BACKEND picks the backend."""
+"""A CPU platform for verl, which loads it through VERL_USE_EXTERNAL_MODULES.
+
+TRAINING_BACKEND picks the backend. With TRAINING_GUARD, its constructor installs the guard, as a vendor's would.
+"""
 
 import contextlib
 import os
@@ -43,6 +46,12 @@ class CpuPlatform(PlatformBase):
     nvtx_range = _gives(contextlib.nullcontext())
     set_device = synchronize = manual_seed = manual_seed_all = set_allocator_settings = _gives(None)
     empty_cache = profiler_start = profiler_stop = cudart = _gives(None)
+
+    def __init__(self):
+        if os.environ.get("TRAINING_GUARD"):
+            from avgfix import guard
+
+            guard.install(BACKEND)
 
 
 def _init_process_group(backend, _original=dist.init_process_group, **options):
