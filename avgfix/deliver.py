@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from avgfix.analysis.project.stamp import current_revision
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, os_cause
 from avgfix.run import Plan, Run, settings_of
@@ -13,6 +12,7 @@ from avgfix.targets import opened
 from avgfix.tree import copies, store, wheels
 from avgfix.tree.discovery import absolute
 from avgfix.tree.layout import is_within
+from avgfix.tree.stamp import current_revision
 
 
 def whole_packages(paths: Sequence[str]) -> list[str]:

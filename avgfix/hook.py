@@ -17,7 +17,6 @@ from importlib.util import decode_source
 from types import CodeType, ModuleType
 
 from avgfix.analysis.project.project import stem_of
-from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.syntax.source import split_lines
 from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError
@@ -29,6 +28,7 @@ from avgfix.tree import finder
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import absolute
 from avgfix.tree.layout import is_within
+from avgfix.tree.stamp import PLUGIN
 from avgfix.tree.transaction import read_if_present
 
 __all__ = ["install"]

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from avgfix.analysis.project.stamp import current_revision, fingerprint, plugin_source, read_stamp
+from avgfix.tree.stamp import current_revision, fingerprint, plugin_source, read_stamp
 from tests.support import ROOT
 from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write

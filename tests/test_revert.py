@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from avgfix.analysis.project.stamp import plugin_source
+from avgfix.tree.stamp import plugin_source
 from tests.support import ROOT
 from tests.support.processes import commit_all, git
 from tests.support.trees import SITE, avgfix, found, snapshot, write

@@ -2,8 +2,8 @@
 
 import pytest
 
-from avgfix.analysis.project.stamp import plugin_source
 from avgfix.analysis.rules.registry import RULES
+from avgfix.tree.stamp import plugin_source
 from tests.support import ROOT
 from tests.support.trees import avgfix, found, sides, write
 

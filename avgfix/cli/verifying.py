@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from avgfix.analysis.project.stamp import PLUGIN
+from avgfix.tree.stamp import PLUGIN
 from avgfix.verify.faults import FAULTS
 
 _format_option = click.option("--format", "form", type=click.Choice(["text", "json"]), default="text")

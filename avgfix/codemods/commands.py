@@ -12,11 +12,11 @@ from libcst.codemod import CodemodCommand, SkipFile
 
 from avgfix.analysis.engine import analyse
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.rules.registry import RULES
 from avgfix.codemods.planner import Planner
 from avgfix.tree.discovery import Files, absolute, discover
 from avgfix.tree.layout import Layout
+from avgfix.tree.stamp import PLUGIN
 from avgfix.tree.transaction import read_if_present
 
 __all__ = ["AllReduceAvg", "ForceSumReduction"]

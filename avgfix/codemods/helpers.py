@@ -10,7 +10,6 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import COPY, PLUGIN, helper_names, plugin_source, read_stamp
 from avgfix.analysis.rules.fix001 import can_be_refreshed, lacking
 from avgfix.analysis.rules.scan import references_for
 from avgfix.analysis.semantic.resolver import Resolver
@@ -18,6 +17,7 @@ from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
+from avgfix.tree.stamp import COPY, PLUGIN, helper_names, plugin_source, read_stamp
 
 Needs = Mapping[str, Iterable[str]]  # the helpers that patched code calls, and the keywords that it gives each
 

@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from avgfix.analysis.findings import Action
-from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
@@ -23,6 +22,7 @@ from avgfix.codemods.importers import importers_of
 from avgfix.codemods.preceding import Preceding
 from avgfix.codemods.steps import Step
 from avgfix.errors import FileError
+from avgfix.tree.stamp import PLUGIN
 
 _Def = ast.FunctionDef | ast.AsyncFunctionDef
 

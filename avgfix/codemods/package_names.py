@@ -10,8 +10,8 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import COPY
 from avgfix.tree.layout import SITE_FOLDERS, is_foreign, is_project_root, upwards
+from avgfix.tree.stamp import COPY
 
 _IMPORT = re.compile(rb"[\r\n][ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*\)|[\w., \t*]+)")
 _COMMENT_OR_ALIAS = re.compile(rb"#[^\r\n]*|\bas\s+\w+")

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from avgfix.analysis.findings import Action, Fix, Site
 from avgfix.analysis.project.project import Project, stem_of
-from avgfix.analysis.project.stamp import COPY, PLUGIN
 from avgfix.codemods.helpers import Needs, check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.codemods.homes import Homes
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.layout import git_root
+from avgfix.tree.stamp import COPY, PLUGIN
 
 
 @dataclass

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from avgfix.analysis.project.project import stem_of
-from avgfix.analysis.project.stamp import COPY
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.semantic.values import Unknown
 from avgfix.analysis.syntax.module import Module
@@ -17,6 +16,7 @@ from avgfix.analysis.syntax.source import Edit, Source, span_of
 from avgfix.codemods import edits
 from avgfix.codemods.import_order import imports_torch
 from avgfix.codemods.importers import importers_of
+from avgfix.tree.stamp import COPY
 
 _KEEP = re.compile(r"#\s*noqa(?!:)|\bF401\b|unused-import", re.IGNORECASE)
 

@@ -8,12 +8,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from weakref import WeakValueDictionary
 
-from avgfix.analysis.project.stamp import COPY, PLUGIN, read_stamp
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import Source
 from avgfix.errors import FileError, os_cause
 from avgfix.tree.discovery import Files
 from avgfix.tree.layout import Layout
+from avgfix.tree.stamp import COPY, PLUGIN, read_stamp
 
 _CACHED_BYTES = 8_000_000
 _SEARCHES_PER_PARSE = 200  # about how much longer it takes to parse a file than to search it

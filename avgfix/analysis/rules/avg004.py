@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.project.stamp import helper_names
 from avgfix.analysis.rules import sources
 from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, sinks
@@ -11,6 +10,7 @@ from avgfix.analysis.semantic.facts import Fact, Use
 from avgfix.analysis.semantic.tracked import Certainty
 from avgfix.analysis.syntax.nodes import spelling
 from avgfix.analysis.torch_api import names
+from avgfix.tree.stamp import helper_names
 
 _FOLLOW_BY_HAND = "make sure that it ends in one of the plugin's helpers, then suppress this finding"
 _DIVIDE = 'pass "sum", and divide the result by the group\'s size'

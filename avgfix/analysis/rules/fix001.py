@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import COPY, current_revision, fingerprint, helper_names, read_stamp
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
@@ -14,6 +13,7 @@ from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.syntax.source import Span
 from avgfix.analysis.torch_api.names import is_helper
 from avgfix.errors import FileError
+from avgfix.tree.stamp import COPY, current_revision, fingerprint, helper_names, read_stamp
 
 _NAMES_A_COPY = Trigger(b"vg", rb"_avgfix\b|# avgfix plugin:")
 _KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"

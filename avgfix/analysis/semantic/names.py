@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.semantic.values import External, Namespace, Place, Value
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import text_of
 from avgfix.errors import FileError
+from avgfix.tree.stamp import PLUGIN
 
 
 class Chain(NamedTuple):

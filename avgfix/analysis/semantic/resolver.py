@@ -11,7 +11,6 @@ import os
 from collections.abc import Callable
 
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.project.stamp import PLUGIN
 from avgfix.analysis.semantic.names import Names
 from avgfix.analysis.semantic.values import (
     NOTHING,
@@ -33,6 +32,7 @@ from avgfix.analysis.semantic.values import (
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, attribute_read, bound_name, decorated, last_name, text_of
 from avgfix.tree.layout import is_foreign
+from avgfix.tree.stamp import PLUGIN
 
 _MAX_DEPTH = 60
 _DISPLAYS = {ast.Dict: "dict", ast.DictComp: "dict", ast.List: "list", ast.ListComp: "list"}

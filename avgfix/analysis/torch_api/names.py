@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from avgfix.analysis.project.stamp import PLUGIN, helper_names
+from avgfix.tree.stamp import PLUGIN, helper_names
 
 FORCE_SUM = "set_force_sum_reduction_for_comms"  # torch's method, and the plugin's function
 OP_ENUMS = ("ReduceOp", "RedOpType", "reduce_op")

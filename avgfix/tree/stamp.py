@@ -9,7 +9,6 @@ from functools import cache
 from typing import NamedTuple
 
 import avgfix
-from avgfix.analysis.syntax.nodes import text_of
 
 PLUGIN = "avgfix.plugin"
 COPY = "_avgfix"
@@ -57,7 +56,7 @@ def fingerprint(tree: ast.Module) -> str:
         item = pending.pop()
         if isinstance(item, (ast.Import, ast.ImportFrom)):
             imports |= {f"{getattr(item, 'module', '')} {alias.name} {alias.asname}" for alias in item.names}
-        elif isinstance(item, ast.Expr) and text_of(item.value) is not None:
+        elif isinstance(item, ast.Expr) and isinstance(item.value, ast.Constant) and type(item.value.value) is str:
             continue
         elif isinstance(item, ast.Constant):
             words.append(ascii(item.value))
