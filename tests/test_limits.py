@@ -10,7 +10,6 @@ import sys
 import pytest
 
 from avgfix import api
-from avgfix.analysis.semantic import flow
 from tests.support.processes import AVGFIX, run
 from tests.support.trees import SITE, avgfix, found, report, write
 
@@ -54,7 +53,7 @@ def test_a_long_chain_of_reexports(link, tmp_path):
     assert found(tmp_path) == [("lib/use.py", 2, "FSDP001")]
 
 
-PEAK = "import resource, sys; from avgfix import api; assert len(api.scan(sys.argv[1]).findings) == 1"
+PEAK = "import resource, sys; from avgfix import api; assert api.scan(sys.argv[1]).findings"
 PEAK += "; print([line for line in open('/proc/self/status') if 'VmHWM' in line][0].split()[1])"
 
 
@@ -88,18 +87,18 @@ def test_what_is_not_source_gets_a_note(verl):
     assert "n.ipynb may hold a site, and was not checked" in avgfix("apply", "verl").stderr
 
 
-@pytest.mark.parametrize(
-    ("op", "call", "expected"),
-    [
-        ("d.ReduceOp.AVG", "d.all_reduce(x, op)", "AVG004"),
-        ("'avg'", "funcol.all_reduce(x, op, None)", "AVG006"),
-    ],
-)
-def test_a_value_that_outruns_the_limit_on_work_is_still_reported(op, call, expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(flow, "_REGIONS_WORK", 0)
-    monkeypatch.setattr(flow, "_OWN_WORK", 0)
-    head = "import torch.distributed as d\nimport torch.distributed._functional_collectives as funcol\n"
-    files = {f"m{n}.py": f"from .m{n + 1} import f{n + 1}\ndef f{n}(x, op):\n    f{n + 1}(x, op)\n" for n in range(30)}
-    files["m30.py"] = f"{head}def f30(x, op):\n    {call}\n"
-    write(tmp_path / "lib", {**files, "__init__.py": f"{head}from .m0 import f0\nf0(1, {op})\n"})
-    assert [code for *_, code in found(tmp_path)] == [expected]
+@pytest.mark.parametrize(("namesakes", "expected"), [(30, ["AVG002"]), (50, ["AVG002", "AVG002", "AVG004"])])
+def test_an_attribute_whose_name_is_too_common_is_lost(namesakes, expected, tmp_path):
+    holder = "import torch.distributed as d\nclass A:\n    op = d.ReduceOp.AVG\n"
+    files = {f"b{index}.py": "def f(x):\n    print(x.op)\n" for index in range(namesakes)}
+    user = "import torch.distributed as d\ndef f(x, a):\n    d.all_reduce(x, a.op)\n    d.all_reduce(x, a.other)\n"
+    write(tmp_path / "lib", {**files, "__init__.py": "", "a.py": holder, "user.py": user})
+    assert sorted(code for *_, code in found(tmp_path)) == expected
+
+
+def test_a_long_chain_of_calls(tmp_path):
+    files = {f"m{n}.py": f"from .m{n + 1} import f{n + 1}\ndef f{n}(x, op):\n    f{n + 1}(x, op)\n" for n in range(60)}
+    files["m60.py"] = COMBINE.replace("reduce_timing", "f60")
+    start = "import torch.distributed as d\nfrom .m0 import f0\nf0(1, d.ReduceOp.AVG)\n"
+    write(tmp_path / "lib", {**files, "__init__.py": start})
+    assert found(tmp_path) == [("lib/m60.py", 5, "AVG002")]

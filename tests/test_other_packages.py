@@ -21,12 +21,16 @@ NAMES = ("AVG", "fully_shard")
 FLOWS_TO_A_FINDING = "it goes through a variable or a list, and is reported where that is used"
 SHARDS_NOTHING = "`fully_shard.state(module)`, which only reads"
 NOT_TORCHS = "Megatron's own fully_shard"
+EXPECTED_VALUE = "what a test expects a mock to get"
 ONLY_TEXT = "a string that reaches no collective"
 PACKAGES = {
-    "torchtitan==0.4.0": ({"FSDP001": 21, "AVG001": 1, "AVG004": 2}, {"tests/test_passes.py": (2, ONLY_TEXT)}),
+    "torchtitan==0.4.0": (
+        {"FSDP001": 21, "AVG001": 1, "AVG004": 1, "AVG006": 2},
+        {"tests/test_passes.py": (2, ONLY_TEXT), "tests/test_torchft_checkpoint.py": (2, EXPECTED_VALUE)},
+    ),
     "accelerate==1.16.0": ({"FSDP001": 4}, {}),
     "megatron-core==0.16.1": (
-        {"FSDP001": 2, "AVG001": 5, "AVG002": 10},
+        {"FSDP001": 2, "AVG001": 5, "AVG002": 10, "AVG007": 1},
         {
             "distributed/finalize_model_grads.py": (1, FLOWS_TO_A_FINDING),
             "distributed/param_and_grad_buffer.py": (1, FLOWS_TO_A_FINDING),
@@ -82,12 +86,12 @@ def test_package(requirement, tmp_path):
     unreported = Counter("/".join(name.split("/")[-2:]) for name, line in hits if (name, line) not in covered)
     assert unreported == {name: count for name, (count, _) in reasons.items()}
 
-    avgfix("apply", root, expect=int("AVG004" in counts))
+    avgfix("apply", root)
     after = sources(root)
     for name in (name for name in after if after[name] != before.get(name)):
         compile(after[name], name, "exec")
     assert not any(finding["fixable"] for finding in report(root)["findings"])
-    avgfix("apply", root, expect=int("AVG004" in counts))
+    avgfix("apply", root)
     assert sources(root) == after
 
 

@@ -5,7 +5,6 @@ import re
 import sys
 from pathlib import Path
 
-from avgfix.analysis.semantic.steps import ESCAPES, Steps
 from avgfix.analysis.syntax.tree import BINDERS
 from tests.support import ROOT
 from tests.support.processes import run
@@ -21,12 +20,6 @@ def kinds_with_a_field_of(field_type):
     kinds = [kind for kind in vars(ast).values() if isinstance(kind, type) and issubclass(kind, ast.AST)]
     signature = rf"(\w+)\((?:[^)]*, )?{field_type}[?*]* "
     return {kind for kind in kinds if (match := re.match(signature, kind.__doc__ or "")) and match[1] == kind.__name__}
-
-
-def test_each_node_that_holds_an_expression_is_handled_or_an_escape():
-    kinds = kinds_with_a_field_of("expr")
-    unknown = {kind.__name__ for kind in kinds if not Steps.handler(Steps, kind)} - ESCAPES
-    assert ast.Return in kinds and len(kinds) > 45 and not unknown
 
 
 def test_each_node_that_holds_a_name_is_a_binder_or_known_not_to_be():

@@ -105,7 +105,7 @@ def test_odd_paths_in_patches_and_on_the_terminal(name, tmp_path):
 
 def test_a_mere_string_does_not_make_the_whole_tree_worth_parsing(verl):
     model = 'class Model:\n    pooling = "avg"\n'
-    write(verl, {"model.py": model, "placements.py": "from torch.distributed.tensor import Partial\n"})
+    write(verl, {"model.py": model, "placements.py": "from torch.distributed.tensor import Partial\nPartial(x)\n"})
     write(verl, {f"user{index}.py": "def f(model):\n    return model.pooling\n" for index in range(20)})
     activities = []
     api.scan(verl, progress=lambda activity, done, total: activities.append(activity))

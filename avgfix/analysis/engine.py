@@ -30,8 +30,6 @@ def analyse(
     """Return the sites in the project's targets. Files that could not be read end up in `project.errors`."""
     rules = [rule for rule in RULES.values() if rule.code in codes]
     regions = _survey(project, rules, progress)
-    own = (found for files in regions for path, found in files.items() if not project.is_helper(path))
-    anywhere = {trigger for found in own for trigger in found}
     checked = {project.layout.unit(path) for path in project.files.targets}
     selected, suppressions = {code: code in codes for code in RULES}, Suppressions()
     sites: dict[object, Site] = {}
@@ -39,7 +37,7 @@ def analyse(
         for done, triggered in enumerate(regions):
             if progress:
                 project.on_parse = partial(progress, "analysing package", done + 1, len(regions))
-            scan = Scan(project, triggered, anywhere, checked, selected, suppressions, display)
+            scan = Scan(project, triggered, checked, selected, suppressions, display)
             for site in _sites(scan, [rule for rule in rules if rule.runs_last == last]):
                 finding = site.finding  # the flows of two regions can end at the same call
                 sites.setdefault((site.path, finding.line, finding.column, finding.code, finding.end_column), site)

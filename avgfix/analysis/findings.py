@@ -64,7 +64,8 @@ class Fix:
     path: str  # the file to edit, or the copy to write
     span: Span = Span(0, 0, 0, 0)  # noqa: RUF009
     helper: str = ""
-    op: Span | None = None
+    op: Span | None = None  # for DROP_OP
+    fallback: str = ""  # for DROP_OP: the helper with torch's own arguments, for when the op must stay
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import word
 from avgfix.analysis.rules.force_sum import names_for_module
 from avgfix.analysis.semantic.references import References
-from avgfix.analysis.semantic.thorough import Thorough
 from avgfix.analysis.semantic.values import Defined, Instance, Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import span_of
@@ -54,7 +53,7 @@ def steps_for(references: References, module: Module, fixes: Iterable[Fix]) -> I
         node = nodes[fix.span]
         if fix.op and isinstance(node, ast.Call):
             if _would_lose_a_comment(module, node, nodes[fix.op]):
-                yield Step(Action.SWAP, node.func, "safe_all_reduce")
+                yield Step(Action.SWAP, node.func, fix.fallback)
             else:
                 yield Step(Action.DROP_OP, node, fix.helper, nodes[fix.op])
         elif fix.action is Action.FOLLOW and isinstance(node, ast.Call):
@@ -92,7 +91,7 @@ def _runs_code(references: References, module: Module, expression: ast.expr) -> 
             continue
         if any(hook in module.bindings for hook in hooks):
             return True
-        for receiver in Thorough(references).values(module, node.value):
+        for receiver in references.origins(module, node.value):
             if isinstance(receiver, Instance | Defined):
                 for home, owner in references.resolver.lineage(receiver.place):
                     if any(home.bindings_in(owner, hook) for hook in hooks) or _is_descriptor(Place(home, owner), node):

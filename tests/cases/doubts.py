@@ -1,4 +1,4 @@
-"""Doubt lowers a finding to a warning, and never removes it."""
+"""What only may be AVG gets a warning where it leaves the tree."""
 
 import torch.distributed as dist
 import vendor
@@ -18,7 +18,7 @@ def through_a_decorator(x):
 
 
 class Mean:
-    how = dist.ReduceOp.AVG  # expect: AVG004
+    how = dist.ReduceOp.AVG
 
     def flush(self, x):
         dist.all_reduce(x, self.how)  # expect: AVG002
@@ -29,5 +29,5 @@ class Peak:
 
 
 def either(meter):
-    vendor.keep(meter.how)
-    vendor.keep_too(meter.how)
+    vendor.keep(meter.how)  # expect: AVG004
+    vendor.keep_too(meter.how)  # expect: AVG004

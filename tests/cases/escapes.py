@@ -92,7 +92,7 @@ class Tracked:
         self.tracker, self.options = tracker, {}
 
     def step(self, x, op=dist.ReduceOp.AVG):
-        self.options.update(op=op)
+        self.options.update(op=op)  # expect: AVG004
         dist.all_reduce(x, **self.options)  # expect: AVG002
         self.tracker.update(op=op)  # expect: AVG004
 

@@ -1,8 +1,6 @@
 """AVG in attributes, and passed to methods."""
 
 import dataclasses
-import enum
-import typing
 from types import SimpleNamespace
 
 import torch
@@ -94,7 +92,7 @@ def callers(x, typed: "Syncer", anything):
     typed.annotated(x, dist.ReduceOp.AVG)
     _through(Syncer(), x)
     Holder(Syncer()).step(x)
-    anything.guessed(x, dist.ReduceOp.AVG)  # expect: AVG004
+    anything.guessed(x, dist.ReduceOp.AVG)
 
 
 @dataclasses.dataclass
@@ -118,15 +116,6 @@ def configure(x):
     configured(x, SimpleNamespace(extra_op=dist.ReduceOp.AVG), None)
 
 
-class Reduction(enum.Enum):
-    MEAN = dist.ReduceOp.AVG
-
-
-def by_enum(x, name):
-    dist.all_reduce(x, Reduction.MEAN.value)  # expect: AVG002
-    dist.all_reduce(x, Reduction[name].value)  # expect: AVG002
-
-
 class Meter:
     def update(self, x, op):
         dist.all_reduce(x, op)  # expect: AVG002
@@ -139,23 +128,15 @@ def _named_like_a_dicts_method(meter, x):
 _named_like_a_dicts_method(Meter(), None)
 
 
-class Spec(typing.NamedTuple):
-    name: str
-    spec_op: object
+class Comm:
+    def mean(self, x, op):
+        dist.all_reduce(x, op=op)  # expect: AVG002
 
 
-def named_tuples(x, library):
-    specs = [Spec("loss", dist.ReduceOp.AVG)]
-    dist.all_reduce(x, specs[0].spec_op)  # expect: AVG002
-    for name, op in specs:
+class DuckTyped:
+    def mean(self, x, op):
         dist.all_reduce(x, op)  # expect: AVG002
-        library.all_reduce(name, specs[0].name)
-    dist.all_reduce(x, eval("dist.ReduceOp.AVG"))  # expect: AVG002
 
 
-class Picker:
-    def __init__(self):
-        self.ops = dist.ReduceOp
-
-    def send(self, x, name):
-        dist.all_reduce(x, getattr(self.ops, name))  # expect: AVG002
+def an_annotation_proves_nothing(comm: Comm, x):
+    comm.mean(x, dist.ReduceOp.AVG)

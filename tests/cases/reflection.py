@@ -36,7 +36,7 @@ def copied_members(x):
 
 
 def copied_members_but_sum(x):
-    dist.all_reduce(x, dict(dist.ReduceOp.__members__)["SUM"])
+    dist.all_reduce(x, dict(dist.ReduceOp.__members__)["SUM"])  # expect: AVG002
 
 
 def by_path(x):

@@ -33,8 +33,11 @@ def outcome(files):
         assert sends_avg(root), "the generator is at fault"
         plan = api.plan(root)
         api.apply(plan)
-        still_sends, is_clean = sends_avg(root), not plan.after.findings
-        return "false clean" if still_sends and is_clean else "fixed" if is_clean else "reported"
+        if not sends_avg(root):
+            return "fixed"
+        # avgfix cannot fix another library, so there a warning will do. Elsewhere plain `check` must fail.
+        is_strict = "library." in files["app/main.py"]
+        return "reported" if plan.after.exit_code(is_strict) == 1 else "false clean"
 
 
 sys.dont_write_bytecode = True

@@ -10,6 +10,7 @@ CONSTRUCTS = [
 ]
 HEAD = """\
 import collections, contextlib, copy, dataclasses, functools, importlib, itertools, operator, os, queue, types, typing
+import library
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as funcol
@@ -28,6 +29,8 @@ KINDS = {
             'dist.all_reduce(torch.ones(1), **{"op": V})',
             "functools.partial(dist.all_reduce, op=V)(torch.ones(1))",
             "funcol.all_reduce(torch.ones(1), V.name, None)",
+            "library.average(torch.ones(1), V)",
+            "library.Communicator().reduce(torch.ones(1), V)",
         ],
     ),
     "name": (
@@ -43,6 +46,7 @@ KINDS = {
         [
             SHARD.format("V(layer)"),
             SHARD.format("list(map(V, [layer]))"),
+            SHARD.format("library.for_each(V, [layer])"),
             SHARD.format("V(layer)\nif layer:\n    layer.set_force_sum_reduction_for_comms(not layer)"),
             SHARD.format("V(layer)\nfsdp.Layer.backward(layer)\nlayer.set_force_sum_reduction_for_comms(True)"),
         ],
@@ -51,6 +55,7 @@ KINDS = {
 NAMESAKES = [
     "class Namesake:\n    op = OTHER\n    last = None\n    def get(self, item):\n        return item\n",
     "def unrelated(tensor, op=dist.ReduceOp.MAX):\n    dist.all_reduce(tensor, op)\n",
+    "class Reducer:\n    def reduce(self, tensor, op):\n        dist.all_reduce(tensor, op)\n",
     "def another_site(tensor):\n    dist.all_reduce(tensor, dist.ReduceOp.AVG)\n",
 ]
 

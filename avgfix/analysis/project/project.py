@@ -44,18 +44,18 @@ class Project(Reader):
         if home not in self._neighbours:
             linked = (region for region in list(self.regions) if self._are_linked(region, home))
             self._neighbours[home] = list(linked)
-        return [path for region in self._neighbours[home] for path in self._holding_in(region, triggers)]
+        return [path for region in self._neighbours[home] for path in self.holding_in(region, *triggers)]
 
-    def _holding_in(self, region: str, triggers: tuple[Trigger, ...]) -> list[str]:
+    def holding_in(self, region: str, *triggers: Trigger) -> list[str]:
         if (region, triggers) not in self._holders:
-            paths = self._holding_in(region, triggers[:-1]) if len(triggers) > 1 else self.regions[region]
+            paths = self.holding_in(region, *triggers[:-1]) if len(triggers) > 1 else self.regions[region]
             self._holders[region, triggers] = [path for path in paths if triggers[-1].is_in(self.searchable(path))]
         return self._holders[region, triggers]
 
     def holding_anywhere(self, *texts: str) -> list[str]:
         """List the files of all regions, the helpers' own aside, that hold each of some texts."""
         triggers = tuple(Trigger(os.fsencode(text), b"") for text in texts)
-        paths = (path for region in list(self.regions) for path in self._holding_in(region, triggers))
+        paths = (path for region in list(self.regions) for path in self.holding_in(region, *triggers))
         return [path for path in paths if not self.is_helper(path)]
 
     def _are_linked(self, one: str, other: str) -> bool:

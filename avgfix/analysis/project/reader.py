@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -16,7 +15,6 @@ from avgfix.tree.layout import Layout
 from avgfix.tree.stamp import COPY, PLUGIN, read_stamp
 
 _CACHED_BYTES = 8_000_000
-_SEARCHES_PER_PARSE = 200  # about how much longer it takes to parse a file than to search it
 _PARSED_BYTES = 1_000_000  # a syntax tree is about 40 times as large as its source
 
 
@@ -27,7 +25,6 @@ class Reader:
         """`helper` is the module that the helpers come from. `overlay` stands in for what is on disk."""
         self.files, self.layout, self.helper, self.overlay = files, layout, helper, overlay or {}
         self.on_parse: Callable[[], None] = lambda: None
-        self.work = 0  # done so far, in searches of a file
         self.errors = {error.path: error for error in files.errors}
         self._broken: dict[str, FileError] = {}
         self._hashes: dict[str, int] = {}  # of the bytes that each file had when it was first parsed
@@ -37,7 +34,7 @@ class Reader:
         # A module lives for as long as it is recent, or something refers to it.
         self._modules: WeakValueDictionary[str, Module] = WeakValueDictionary()
         self._recent: OrderedDict[str, Module] = OrderedDict()
-        self._recent_size = self._released_size = self._live_size = 0
+        self._recent_size = 0
 
     def has(self, path: str) -> bool:
         return path in self.files.targets or path in self.files.context
@@ -57,7 +54,6 @@ class Reader:
 
     def searchable(self, path: str) -> bytes:
         """Return a file's contents for a byte search, or nothing if it cannot be read."""
-        self.work += 1
         if (data := self._contents.get(path)) is None:
             try:
                 data = self.read(path).replace(b"\0", b"")  # so that a UTF-16 file is reported if it may hold a site
@@ -81,16 +77,13 @@ class Reader:
         self._recent[path] = module
         self._recent.move_to_end(path)
         while self._recent_size > _PARSED_BYTES and len(self._recent) > 1:
-            size = len(self._recent.popitem(last=False)[1].source.data)
-            self._recent_size, self._released_size = self._recent_size - size, self._released_size + size
-        if self._released_size > max(_PARSED_BYTES, self._live_size):
-            gc.collect()  # a module and its memo refer to each other
-            self._released_size, self._live_size = 0, sum(len(live.source.data) for live in self._modules.values())
+            old = self._recent.popitem(last=False)[1]
+            self._recent_size -= len(old.source.data)
+            old.memo.clear()  # it refers back to its module, which would then wait for the garbage collector
         return module
 
     def _parse(self, path: str) -> Module:
         self.on_parse()
-        self.work += _SEARCHES_PER_PARSE
         try:
             data = self.read(path)
             if self._hashes.setdefault(path, hash(data)) != hash(data):

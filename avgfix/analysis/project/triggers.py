@@ -29,10 +29,30 @@ def word(text: str, followed_by: bytes = b"", needle: bytes | None = None) -> Tr
     return Trigger(needle or literal, rb"%b(?<!\w%b)\b%b" % (literal, literal, followed_by))
 
 
+def _shaped(name: str, pattern: bytes) -> Trigger:
+    """Match a pattern in which NAME stands for a name."""
+    return Trigger(name.encode(), pattern.replace(b"NAME", name.encode())) if name.isascii() else word(name)
+
+
 def attribute(name: str) -> Trigger:
     """Match `.name`, or the name in quotes."""
-    plain = word(name)
-    return plain._replace(pattern=rb"""[."']\s*%b""" % plain.pattern) if name.isascii() else plain
+    return _shaped(name, rb"""[."']\s*NAME\b""")
+
+
+def attribute_store(name: str) -> Trigger:
+    """Match `.name = ...`, or the name as an argument of `setattr`."""
+    return _shaped(name, rb"""\.NAME\s*(?::[^\n()]*)?=[^=]|setattr\([^\n]*["']NAME["']""")
+
+
+def member(name: str) -> Trigger:
+    """Match what may define a method or an attribute."""
+    return _shaped(name, rb"def\s+NAME\b|\n[ \t]+NAME\s*(?::[^\n()]*)?=\s|" + attribute_store("NAME").pattern)
+
+
+def taken_from_elsewhere(name: str) -> Trigger:
+    """Match an import or an attribute of this name, or a star import."""
+    imported = rb"import\s*(?:\*|\([^)]*?\bNAME\b|(?:[^\n]|\\\r?\n)*?\bNAME\b)|"
+    return _shaped(name, imported + attribute("NAME").pattern)
 
 
 def matcher(triggers: Iterable[Trigger]) -> Callable[[bytes], list[Trigger]]:

@@ -1,4 +1,4 @@
-"""Follows each source of AVG, and keeps the facts that the AVG rules judge."""
+"""Follows each source of AVG, and sorts the facts for the AVG rules."""
 
 from __future__ import annotations
 
@@ -7,16 +7,14 @@ import re
 from dataclasses import dataclass, field
 
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.rules.sources import Form, sources
-from avgfix.analysis.semantic.facts import ITERATED, Fact, Use
-from avgfix.analysis.semantic.flow import TOO_WIDE, Flow
-from avgfix.analysis.semantic.tracked import Certainty, Tracked
-from avgfix.analysis.semantic.values import Place
+from avgfix.analysis.rules.sources import sources
+from avgfix.analysis.semantic.facts import Fact, Use
+from avgfix.analysis.semantic.flow import Flow
+from avgfix.analysis.semantic.values import UNKNOWN, Place, external_names, is_standard
 from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.torch_api import names
 
-_KEEPS_A_NAME = ("lower", "upper", "casefold", "strip", "split", "rsplit", "rpartition", "removeprefix", "value", None)
-_REDUCTION = re.compile(r"reduce|sync|comm|scatter", re.IGNORECASE)
+_REDUCTION = re.compile(r"all_?reduce|reduce_scatter", re.IGNORECASE)
 
 
 @dataclass
@@ -24,52 +22,43 @@ class Journey:
     """What became of one source."""
 
     source: Place
-    value: Tracked
+    is_known: bool  # the source is torch's AVG, and not a mere namesake
     is_used: bool = False  # it is surely compared, printed or given to a helper
-    is_cut_short: bool = False  # by the limit on work
-    sinks: list[Fact] = field(default_factory=list)  # it is passed to torch or to a helper
-    escapes: list[Fact] = field(default_factory=list)  # those that are sure, or look like a reduction
-    doubt: Fact | None = None  # the first of the other escapes. They can be many, and one is enough to warn.
+    sinks: list[Fact] = field(default_factory=list)  # it is passed to torch's collective or to a helper
+    exits: list[Fact] = field(default_factory=list)  # it is surely handed to code outside the tree
+    losses: list[Fact] = field(default_factory=list)  # it goes where it cannot be followed, and may come back
 
 
 def journeys(scan: Scan) -> list[Journey]:
-    return [_travel(scan, Journey(place, value)) for place, value in sources(scan).items()]
+    return [_travel(scan, Journey(place, is_known)) for place, is_known in sources(scan).items()]
 
 
 def _travel(scan: Scan, journey: Journey) -> Journey:
-    flow = Flow(scan.steps).add(*journey.source, journey.value)
+    flow = Flow(scan.references).add(*journey.source)
     for fact in flow:
-        use, module, node, value, detail, _ = fact
-        is_sure = value.certainty is Certainty.SURE
-        journey.is_cut_short |= detail == TOO_WIDE
-        if use in (Use.TESTED, Use.IDENTIFIED, Use.PRINTED):
-            journey.is_used |= is_sure or journey.value.certainty is not Certainty.SURE
-            if use is Use.PRINTED and (value.certainty > Certainty.FAINT or value.kind is Form.TEXT):
-                flow.add(module, node, Tracked(Form.TEXT, Certainty.FAINT))
-        elif use is Use.OPENED and detail == "name":
-            journey.is_used |= is_sure
-            flow.add(module, node, value._replace(kind=Form.TEXT))
-        elif use is Use.OPENED and detail != ITERATED:
-            if value.certainty > Certainty.FAINT or detail in _KEEPS_A_NAME:
-                flow.add(module, module.call_of(node) or node, value)
-        elif use is Use.PASSED and names.is_op_enum(detail or "") and value.kind is Form.OP:
-            flow.add(module, node, value)
-        elif use is Use.PASSED and detail and _is_sink(detail):
-            journey.is_used |= names.is_helper(detail)
+        use, module, node, held, detail, _ = fact
+        callee = detail if use is Use.PASSED and detail else ""
+        if use in (Use.TESTED, Use.IDENTIFIED) or (use is Use.OPENED and detail == "name"):
+            journey.is_used |= held.is_sure
+        elif (use is Use.OPENED and detail in ("op", "value")) or names.is_op_enum(callee):
+            flow.add(module, node, held)
+        elif names.collective(callee) or names.functional(callee) or names.is_helper(callee):
+            journey.is_used |= names.is_helper(callee)
             journey.sinks.append(fact)
-        elif value.certainty > Certainty.FAINT and (use is not Use.STORED or detail == "reduceOp"):
-            if is_sure or _looks_like_a_reduction(fact):
-                journey.escapes.append(fact)
-            else:
-                journey.doubt = journey.doubt or fact
+        elif journey.is_known and (use is not Use.STORED or detail == "reduceOp"):
+            is_outside = use is Use.STORED or (use is Use.PASSED and not is_standard(detail or ""))
+            if held.is_sure and (is_outside or _may_call_a_collective(scan, fact)):
+                journey.exits.append(fact)
+            if not (held.is_sure and is_outside):
+                journey.losses.append(fact)
     return journey
 
 
-def _is_sink(callee: str) -> bool:
-    return bool(names.collective(callee)) or names.takes_op_by_name(callee) or names.is_helper(callee)
-
-
-def _looks_like_a_reduction(fact: Fact) -> bool:
-    if not fact.argument or fact.value.layers or not isinstance(fact.node, ast.Call):
+def _may_call_a_collective(scan: Scan, fact: Fact) -> bool:
+    """Recognise `Thread(target=all_reduce, ...)`, and a callback that is given an op or is known to be a library's."""
+    if fact.use is Use.PASSED:
+        return any(_REDUCTION.search(last_name(part)) for part in ast.walk(fact.node))
+    if not fact.argument or isinstance(callee := fact.argument.callee, ast.Attribute):
         return False
-    return fact.argument.keyword in ("op", "reduce_op") or bool(_REDUCTION.search(last_name(fact.argument.callee)))
+    origins = scan.references.origins(fact.module, callee)
+    return origins >= UNKNOWN and (fact.argument.keyword == "op" or bool(external_names(origins)))

@@ -1,9 +1,8 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action
 from avgfix.analysis.rules import sources
 from avgfix.analysis.rules.collectives import sinks
-from avgfix.analysis.rules.rule import Hit, Rule, fix
+from avgfix.analysis.rules.rule import Hit, Rule, drop_op
 from avgfix.analysis.rules.scan import Scan
 
 
@@ -12,7 +11,7 @@ def find(scan: Scan) -> Iterator[Hit]:
         if sink.is_written and sink.collective == "all_reduce" and not sink.obstacle:
             module, call = sink.module, sink.argument.call
             message = "`all_reduce` is called with AVG, which some backends refuse or get wrong"
-            edit = fix(Action.DROP_OP, module, call, "all_reduce_avg", sink.argument.node)
+            edit = drop_op(module, sink.argument, "all_reduce_avg", fallback=sink.helper)
             yield Hit(module, call, message, "call `all_reduce_avg` instead", (edit,))
 
 

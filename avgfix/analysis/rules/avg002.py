@@ -10,6 +10,8 @@ def find(scan: Scan) -> Iterator[Hit]:
     for sink in scan.shared(sinks):
         if not sink.is_written and not sink.obstacle:
             message = f"the op of `{sink.collective}` can be AVG, which some backends refuse or get wrong"
+            if not sink.is_reached:
+                message = f"the op of `{sink.collective}` is not known, and may be an AVG that is lost in this package"
             advice = f"call `{sink.helper}`, which passes every other op through"
             yield Hit(sink.module, sink.argument.call, message, advice, sink.swaps)
 

@@ -1,13 +1,12 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.rules import sources
+from avgfix.analysis.rules import op_names, sources
 from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, sinks
-from avgfix.analysis.rules.op_names import functional_calls
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.facts import Fact, Use
-from avgfix.analysis.semantic.tracked import Certainty
+from avgfix.analysis.semantic.flow import is_only_looked_at
 from avgfix.analysis.syntax.nodes import spelling
 from avgfix.analysis.torch_api import names
 from avgfix.tree.stamp import helper_names
@@ -17,97 +16,89 @@ _DIVIDE = 'pass "sum", and divide the result by the group\'s size'
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    hits = [Hit(sink.module, sink.argument.call, *sink.obstacle) for sink in scan.shared(sinks) if sink.obstacle]
-    for module, argument, _, is_rewritable in scan.shared(functional_calls):
-        if not is_rewritable:
-            message = (
-                f"AVG can be passed to `{spelling(argument.callee)}`, which may or may not be a functional collective"
-            )
-            hits.append(Hit(module, argument.call, message, _DIVIDE))
+    hits = [
+        Hit(sink.module, sink.argument.call, *sink.obstacle, level=None if sink.is_reached else "warning")
+        for sink in scan.shared(sinks)
+        if sink.obstacle
+    ]
+    hits += [hit for named in scan.shared(op_names.named_ops) for hit in _at_named_op(scan, named)]
     for journey in scan.shared(journeys):
-        hits += [
-            *filter(None, map(_at_sink, journey.sinks)),
-            *map(_at_escape, journey.escapes),
-            *_at_source(scan, journey),
-        ]
+        hits += [*_misplaced(journey), *map(_at_exit, journey.exits), *map(_at_loss, journey.losses)]
+        hits += _at_source(scan, journey)
     # One finding a place, and an error before a warning.
     hits.sort(key=lambda hit: hit.level == "warning")
     return iter({hit.where: hit for hit in reversed(hits)}.values())
 
 
-def _at_sink(fact: Fact) -> Hit | None:
-    _, module, call, value, callee, argument = fact
-    assert callee and argument
-    collective, is_sure = names.collective(callee) or names.functional(callee), value.certainty is Certainty.SURE
-    if collective:
-        is_op = argument.may_be(collective.op_position, collective.op_keyword)
-        if is_sure and value.kind is sources.Form.OP and not is_op:
-            return Hit(module, call, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
-        return None
-    if names.is_helper(callee) or (value.layers and not is_sure):
-        return None
-    if "Partial" in callee:
+def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:
+    module, call, name = named.module, named.argument.call, spelling(named.argument.callee)
+    if named.is_rewritable:
+        return
+    if not named.callee.endswith("Partial"):
+        hit = Hit(module, call, f"AVG can be passed to `{name}`, for which no helper fits", _DIVIDE)
+    elif not is_only_looked_at(scan.references, module, call):
         message = "a `Partial` placement of AVG sends AVG to the backend when the tensor is redistributed"
-        return Hit(module, call, message, 'divide the local tensor by the mesh\'s size, and use Partial("sum")')
-    message = f"AVG is passed to the functional collective `{callee.rpartition('.')[2]}`, which has no helper"
-    return Hit(module, call, message, _DIVIDE)
+        hit = Hit(module, call, message, 'divide the local tensor by the mesh\'s size, and use Partial("sum")')
+    else:
+        return
+    is_sure = named.is_written or names.functional(named.callee)
+    yield hit if is_sure else hit._replace(message=f"this op is not known, and {hit.message}", level="warning")
 
 
-def _at_escape(fact: Fact) -> Hit:
+def _misplaced(journey: Journey) -> Iterator[Hit]:
+    for _, module, call, held, callee, argument in journey.sinks if journey.is_known else ():
+        collective = names.collective(callee or "")
+        if collective and argument and held.is_sure and not held.table and not collective.takes_as_op(argument):
+            yield Hit(module, call, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
+
+
+def _at_exit(fact: Fact) -> Hit:
     module, _, name = (fact.detail or "").rpartition(".")
     if fact.use is Use.PASSED and name in helper_names():
         message = f"AVG is passed to `{name}` of {module}, which is not the configured helper"
         return Hit(fact.module, fact.node, message, f"pass `--helper {module}`", level="warning")
-    advice = _FOLLOW_BY_HAND if fact.use is Use.ESCAPED else USE_HELPERS
-    if fact.use is Use.PASSED and not fact.detail:
-        advice += ". If it is the tree's own code, annotate the object with its class"
-    return Hit(fact.module, fact.node, f"AVG {_cause(fact)}", advice)
+    return Hit(fact.module, fact.node, f"AVG {_cause(fact)}", USE_HELPERS)
+
+
+def _at_loss(fact: Fact) -> Hit:
+    subject = "AVG" if fact.held.is_sure else "AVG, if it comes this way,"
+    advice = "`apply` fixes the package's own collectives. If it reaches no other library's, suppress this finding"
+    return Hit(fact.module, fact.node, f"{subject} {_cause(fact)}", advice, level="warning")
 
 
 def _cause(fact: Fact) -> str:
-    if fact.argument and not fact.detail:
-        return f"is passed to `{spelling(fact.argument.callee)}`, which cannot be followed"
-    if fact.argument and fact.detail:
-        is_readable = not fact.detail.startswith((".", "builtins."))
-        callee = fact.detail if is_readable else spelling(fact.argument.callee)
-        return f"is passed to `{callee}`, which avgfix cannot rewrite"
+    if fact.use is Use.LOST:
+        return str(fact.detail)
     if fact.use is Use.STORED:
         return "is set on the options of a ProcessGroup method"
-    return str(fact.detail) if fact.use is Use.ESCAPED else "is used in a way that cannot be followed"
+    if not fact.argument:
+        return "is used in a way that cannot be followed"
+    if not fact.detail or fact.detail.startswith((".", "builtins.")):
+        return f"is passed to `{spelling(fact.argument.callee)}`, which cannot be followed"
+    return f"is passed to `{fact.detail}`, which avgfix cannot rewrite"
 
 
 def _at_source(scan: Scan, journey: Journey) -> Iterator[Hit]:
     module, node = journey.source
     node = module.call_around(node) or node
-
-    def place(fact: Fact) -> str:
-        return f"{scan.display(fact.module.path)}:{getattr(fact.node, 'lineno', 1)}"
-
-    ends = [fact for fact in journey.sinks if _is_an_end(fact)] + journey.escapes
-    if outside := [fact for fact in ends if not scan.is_checked(fact.module)]:
-        message = f"AVG goes on to {place(outside[0])}, which is not being checked"
-        yield Hit(module, node, message, "check and patch that file together with this one")
-    elif journey.value.certainty is Certainty.SURE and not (ends or journey.is_used):
+    ends = [fact for fact in journey.sinks if not names.is_helper(fact.detail or "")] + journey.exits
+    for fact in (*ends, *journey.losses):
+        if not scan.is_checked(fact.module):
+            place = f"{scan.display(fact.module.path)}:{getattr(fact.node, 'lineno', 1)}"
+            message = f"AVG goes on to {place}, which is not being checked"
+            yield Hit(module, node, message, "check and patch that file together with this one")
+    if journey.is_known and not (ends or journey.losses or journey.is_used):
         message = "AVG is not used anywhere that avgfix can see, so code elsewhere may send it to a backend"
         yield Hit(module, node, message, "remove it, or suppress this finding if its users are safe")
-    elif journey.doubt:
-        message = f"this AVG may be the value that {_cause(journey.doubt)}, at {place(journey.doubt)}"
-        yield Hit(module, node, message, _FOLLOW_BY_HAND, level="warning")
-
-
-def _is_an_end(sink: Fact) -> bool:
-    """Tell whether a sink is reported. A helper is not, and nor is a collective that gets only the op's name."""
-    callee = sink.detail or ""
-    return not names.is_helper(callee) and (sink.value.kind is sources.Form.OP or not names.collective(callee))
 
 
 RULE = Rule(
     code="AVG004",
     title="AVG that cannot be rewritten safely",
-    why="AVG leaves the tree, cannot be followed, or goes where no helper fits: an autograd collective, "
-    '`Partial("avg")`, a `ProcessGroup` method, another library\'s wrapper, or a `_coalescing_manager` block with more '
-    "than one op. Use SUM and divide. If the line never runs on an affected backend, add `# avgfix: ignore[AVG004]` "
-    "and the reason.",
+    why="It is an error where AVG is handed to another library, or goes where no helper fits: an autograd collective, "
+    '`Partial("avg")`, a `ProcessGroup` method, or a `_coalescing_manager` block with more than one op. Use SUM and '
+    "divide. It is a warning where AVG is lost, and then every collective in that package whose op is not known gets "
+    "its helper. If the line is safe, add `# avgfix: ignore[AVG004]` and the reason.",
     example="""\
  import torch.distributed as dist
 
@@ -118,6 +109,6 @@ RULE = Rule(
 +    loss /= group.size()
 """,
     find=find,
-    triggers=sources.TRIGGERS,
+    triggers=(*op_names.TRIGGERS, *sources.TRIGGERS),
     rewrites=False,
 )

@@ -7,7 +7,6 @@ from avgfix.analysis.rules import sources
 from avgfix.analysis.rules.averages import journeys
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.semantic.tracked import Certainty
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Function, last_name, text_of
@@ -31,12 +30,10 @@ def find(scan: Scan) -> Iterator[Hit]:
 def _averaging_calls(scan: Scan) -> Iterator[Place]:
     """Yield the calls that average, whether they have been rewritten or not."""
     for sink in (fact for journey in scan.shared(journeys) for fact in journey.sinks):
-        if sink.value.kind is sources.Form.OP and not names.takes_op_by_name(sink.detail or ""):
+        if not names.functional(sink.detail or ""):
             yield Place(sink.module, sink.node)
     for module in scan.modules(_HELPER_CALL):
-        for reader, node in scan.references.spelled(
-            "all_reduce_avg", module, is_exported=False, certainty=Certainty.SURE
-        ):
+        for reader, node in scan.references.spelled("all_reduce_avg", module):
             if (call := reader.call_of(node)) and any(map(names.is_helper, scan.resolver.names(reader, node))):
                 yield Place(reader, call)
 

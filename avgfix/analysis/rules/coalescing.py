@@ -48,7 +48,7 @@ def _ops(scan: Scan, module: Module, block: ast.With, call: ast.Call) -> Iterato
         name.replace("avgfix.plugin.safe_", "torch.distributed.") for name in scan.resolver.names(module, call.func)
     ]
     if collective := next(filter(None, map(names.collective, callees)), None):
-        given = [item for item in arguments_of(call) if item.may_be(collective.op_position, collective.op_keyword)]
+        given = [item for item in arguments_of(call) if collective.takes_as_op(item)]
         yield _spelled(scan, module, block, given[0]) if given else "SUM"
     elif any(names.is_helper(name) and name.endswith(".all_reduce_avg") for name in callees):
         yield "AVG"

@@ -1,21 +1,24 @@
-"""The calls of torch's in-place collectives that AVG reaches, and whether a helper can take each one's place."""
+"""The calls of torch's in-place collectives that AVG may reach, and whether a helper can take each one's place."""
 
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from avgfix.analysis.findings import Action, Fix
+from avgfix.analysis.project.triggers import attribute_store
 from avgfix.analysis.rules.averages import journeys
 from avgfix.analysis.rules.coalescing import shares_one_op
+from avgfix.analysis.rules.op_values import possible_ops
 from avgfix.analysis.rules.rule import fix
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.rules.sources import Form
+from avgfix.analysis.rules.torch_calls import arguments_for
 from avgfix.analysis.semantic.arguments import Argument
 from avgfix.analysis.semantic.values import Defined, External, Namespace, Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, spelling
-from avgfix.analysis.torch_api import names
+from avgfix.analysis.torch_api import names, triggers
 
 USE_HELPERS = "use one of the plugin's helpers, or SUM and a division by the group's size"
 
@@ -32,6 +35,7 @@ class Sink(NamedTuple):
     is_written: bool  # the op is spelled as AVG right there, and is nothing else
     obstacle: Obstacle | None
     assignments: list[Place]  # where the callee is given torch's function, if it can be another function too
+    is_reached: bool = True  # if not, AVG was lost nearby and this op is not known
 
     @property
     def helper(self) -> str:
@@ -48,12 +52,26 @@ def sinks(scan: Scan) -> list[Sink]:
     found: dict[ast.Call, Sink] = {}
     for fact in (fact for journey in scan.shared(journeys) for fact in journey.sinks):
         argument, collective = fact.argument, names.collective(fact.detail or "")
-        is_op = argument and collective and argument.may_be(collective.op_position, collective.op_keyword)
-        if argument and collective and is_op and fact.value.kind is Form.OP:
+        if argument and collective and collective.takes_as_op(argument):
             sink = _sink(scan, fact.module, argument, collective.name)
             if sink.is_written or argument.call not in found:
                 found[argument.call] = sink
+    for sink in _with_unknown_ops(scan):
+        found.setdefault(sink.argument.call, sink._replace(is_reached=False))
     return list(found.values())
+
+
+def _with_unknown_ops(scan: Scan) -> Iterator[Sink]:
+    """Where AVG is lost, it may turn up as any op in that region. The helpers pass other ops through."""
+    losing = [journey for journey in scan.shared(journeys) if journey.losses]
+    modules = [item.source.module for item in losing] + [fact.module for item in losing for fact in item.losses]
+    for region in sorted({scan.project.layout.region(module.path) for module in modules}):
+        for module in scan.project.modules(scan.project.holding_in(region, *triggers.COLLECTIVE)):
+            reads = (place for name in names.COLLECTIVES for place in scan.references.spelled(name, module))
+            for reader, dotted, argument in arguments_for(scan, reads, names.collective):
+                collective = names.collective(dotted)
+                if collective and collective.takes_as_op(argument) and None in possible_ops(scan, reader, argument):
+                    yield _sink(scan, reader, argument, collective.name)
 
 
 def _sink(scan: Scan, module: Module, argument: Argument, name: str) -> Sink:
@@ -72,8 +90,8 @@ def _sink(scan: Scan, module: Module, argument: Argument, name: str) -> Sink:
     elif not (is_one and (is_sure or assignments)):
         message = f"AVG is passed to `{spelling(callee)}`, which is not sure to be one and the same torch collective"
         obstacle = Obstacle(message, USE_HELPERS)
-    elif isinstance(callee, ast.Name) and _is_monkeypatched(scan, module, name):
-        message = f"this file replaces torch's `{name}`, so a helper here could end up calling itself"
+    elif _is_in_a_monkeypatch(scan, module, callee, name):
+        message = f"this code replaces torch's `{name}`, so a helper here could end up calling itself"
         obstacle = Obstacle(message, "remove the monkeypatch")
     is_written = (
         is_sure and argument.is_placed and callee is argument.call.func and _is_avg(scan, module, argument.node)
@@ -114,6 +132,15 @@ def _is_static(scan: Scan, module: Module, node: ast.expr) -> bool:
     return isinstance(node, ast.Name)
 
 
-def _is_monkeypatched(scan: Scan, module: Module, name: str) -> bool:
-    owners = (dotted for base, _ in module.attribute_stores(name) for dotted in scan.resolver.names(module, base))
-    return any(names.collective(f"{owner}.{name}") for owner in owners)
+def _is_in_a_monkeypatch(scan: Scan, module: Module, callee: ast.expr, name: str) -> bool:
+    """Tell whether a call stands in what replaces torch's function, or may be of the original that was put aside."""
+    if not isinstance(callee, ast.Name) and "c10d" not in spelling(callee):
+        return False  # it calls the replacement already, as a helper would
+    around = {Defined(Place(module, outer)) for outer in module.ancestors(callee)}
+    for other in scan.project.modules(scan.project.holding(module.path, attribute_store(name)), may_hold_site=False):
+        for base, value in other.attribute_stores(name):
+            if any(names.collective(f"{owner}.{name}") for owner in scan.resolver.names(other, base)):
+                is_put_aside = other is module and isinstance(callee, ast.Name)
+                if is_put_aside or (value and not around.isdisjoint(scan.resolver.values(other, value))):
+                    return True
+    return False

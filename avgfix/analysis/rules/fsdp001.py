@@ -6,25 +6,24 @@ from avgfix.analysis.rules import sharding
 from avgfix.analysis.rules.force_sum import State
 from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.semantic.tracked import Certainty
 from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.torch_api.names import FORCE_SUM
 
 
 def find(scan: Scan) -> Iterator[Hit]:
     shards = scan.shared(sharding.sharding)
-    for (module, call), certainty in shards.calls.items():
+    for (module, call), origin in shards.calls.items():
         assert isinstance(call, ast.Call)
         state = shards.settings[call].state
         name = "fully_shard" if isinstance(call.func, ast.Call) else last_name(call) or "fully_shard"
         if state is State.ABSENT:
             message = f"`{name}` leaves FSDP2 to reduce this module's gradients with AVG"
-            if certainty is not Certainty.SURE:
+            if origin is not sharding.Origin.TORCH:
                 message = (
                     f"`{name}` may be FSDP2's, which reduces gradients with AVG. If it is not, the fix does nothing"
                 )
             fixes = (fix(Action.FOLLOW, module, call, FORCE_SUM),)
-            is_another_librarys = certainty is Certainty.DOUBTFUL and bool(scan.resolver.names(module, call.func))
+            is_another_librarys = origin is sharding.Origin.LIBRARY and bool(scan.resolver.names(module, call.func))
             yield Hit(
                 module, call, message, f"call `{FORCE_SUM}` on it", fixes, "warning" if is_another_librarys else None
             )

@@ -7,7 +7,6 @@ from avgfix.analysis.rules.force_sum import State, is_imported_as
 from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.facts import Fact
-from avgfix.analysis.semantic.tracked import Certainty
 from avgfix.analysis.torch_api.names import FORCE_SUM
 
 _WRAPPER = "with_force_sum"
@@ -21,10 +20,10 @@ def find(scan: Scan) -> Iterator[Hit]:
         # A call that FSDP001 has seen for itself is reported there.
         calls = [fact for fact in item.calls if (fact.module, fact.node) not in shards.calls]
         calls = [fact for fact in calls if shards.settings[fact.node].state is not State.ON]
-        is_used = item.calls or (item.is_inspected and (item.is_identified or not item.is_kept))
+        is_used = item.calls or item.is_wrapped or (item.is_inspected and (item.is_identified or not item.is_kept))
         if is_used and not (calls or item.escapes):
             continue
-        level: Level | None = None if item.value.certainty is Certainty.SURE else "warning"
+        level: Level | None = None if item.origin is sharding.Origin.TORCH else "warning"
         outer = module.parent[node]
         is_delegated = calls and all(shards.settings[fact.node].state is State.DELEGATED for fact in calls)
         if is_delegated or (
@@ -44,20 +43,20 @@ def _fixes(scan: Scan, item: sharding.HandOn, calls: list[Fact]) -> tuple[Fix, .
     """Fix the calls that the sharder reaches. A wrapper is the last resort, since it is not the same object."""
     is_within_reach = all(fact.module.path in scan.project.files.targets for fact in (*calls, *item.escapes))
     at_calls = tuple(fix(Action.FOLLOW, fact.module, fact.node, FORCE_SUM) for fact in calls)
-    is_as_sure = all(fact.value.certainty == item.value.certainty for fact in calls)
+    is_as_sure = all(fact.held.is_sure for fact in calls)
     if calls and is_within_reach and is_as_sure and not item.escapes:
         return at_calls
     if not item.is_identified:
-        return (fix(Action.WRAP, *item.place, _WRAPPER),) if _can_wrap(item.place.node, item.value.layers) else ()
+        return (fix(Action.WRAP, *item.place, _WRAPPER),) if item.can_be_wrapped and _can_wrap(item.place.node) else ()
     # The test of identity must see the real function, so wrap it only where it leaves the tree.
     exits = [(fact, fact.argument.node if fact.argument else fact.node) for fact in item.escapes]
-    if is_within_reach and all(fact.argument and _can_wrap(node, fact.value.layers) for fact, node in exits):
+    if is_within_reach and all(fact.argument and not fact.held.table and _can_wrap(node) for fact, node in exits):
         return at_calls + tuple(fix(Action.WRAP, fact.module, node, _WRAPPER) for fact, node in exits)
     return ()
 
 
-def _can_wrap(node: ast.AST, layers: object) -> bool:
-    return not layers and isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript | ast.IfExp | ast.BoolOp)
+def _can_wrap(node: ast.AST) -> bool:
+    return isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript | ast.IfExp | ast.BoolOp)
 
 
 RULE = Rule(

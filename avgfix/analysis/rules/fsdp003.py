@@ -7,7 +7,6 @@ from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.facts import Use
 from avgfix.analysis.semantic.flow import Flow
-from avgfix.analysis.semantic.tracked import Certainty, Tracked
 from avgfix.analysis.semantic.values import Namespace
 from avgfix.analysis.syntax.nodes import base_of, constant_of
 from avgfix.analysis.torch_api import names, triggers
@@ -20,7 +19,7 @@ def find(scan: Scan) -> Iterator[Hit]:
     shards = scan.shared(sharding.sharding)
     own = (shards.settings[call] for _, call in shards.calls)
     reported = {setting.setter for setting in own if setting.state is State.OFF}  # by FSDP001, at the sharding call
-    flow = Flow(scan.steps)
+    flow = Flow(scan.references)
     for module in scan.modules(triggers.FORCE_SUM):
         for base, value in module.attribute_stores(names.FORCE_SUM.removeprefix("set_")):
             if constant_of(value) is not True:
@@ -28,14 +27,14 @@ def find(scan: Scan) -> Iterator[Hit]:
         for read in module.attribute_reads(names.FORCE_SUM):
             is_a_function = any(isinstance(owner, Namespace) for owner in scan.resolver.values(module, base_of(read)))
             if not is_a_function and not scan.resolver.is_surely(module, read, names.is_helper):
-                flow.add(module, read, Tracked("setter", Certainty.SURE))
+                flow.add(module, read)
         for call in module.calls_of("methodcaller"):
             if call.args and constant_of(call.args[0]) == names.FORCE_SUM and not passes_true(call):
                 yield Hit(module, call, _MESSAGE, _ADVICE)
     for use, module, node, *_ in flow:
         if use is Use.CALLED and isinstance(node, ast.Call) and not passes_true(node) and node not in reported:
             yield Hit(module, node, _MESSAGE, _ADVICE)
-        elif use in (Use.PASSED, Use.ESCAPED):
+        elif use in (Use.PASSED, Use.LOST):
             message = "the method that sets force-sum is handed on, and could be passed False"
             yield Hit(module, node, message, "call it here, with True", level="warning")
 

@@ -1,93 +1,68 @@
-"""The calls of functional collectives whose op can be "avg"."""
+"""The calls that take their op by name, and may get "avg". They are judged from the call: no string is followed."""
 
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from avgfix.analysis.rules.averages import journeys
+from avgfix.analysis.rules.op_values import possible_ops
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.semantic.arguments import Argument, arguments_of
-from avgfix.analysis.semantic.tracked import Certainty
+from avgfix.analysis.rules.torch_calls import arguments_for
+from avgfix.analysis.semantic.arguments import Argument
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.torch_api import names, triggers
 
-_KNOWN = re.compile(r"torch\.|builtins\.str\(\)$")
-_LOOK_UPS = ("get", "getenv", "getattr", "setdefault", "pop", "add_argument", "option", "field", "Field", "select")
+TRIGGERS = triggers.TAKES_OP_NAMES
 
 
-class FunctionalCall(NamedTuple):
+class NamedOp(NamedTuple):
     module: Module
     argument: Argument
-    name: str
+    callee: str  # its dotted name
+    is_written: bool  # "avg" is in sight of the call
     is_rewritable: bool  # the callee is nothing but a functional collective
 
 
-def functional_calls(scan: Scan) -> list[FunctionalCall]:
-    found = {call.argument.call: call for call in (*_reached(scan), *_configurable(scan))}
+def named_ops(scan: Scan) -> list[NamedOp]:
+    paths = scan.paths(*TRIGGERS)
+    if not paths or not _is_avg_about(scan, paths[0]):
+        return []
+    found = {}
+    reads = (place for module in scan.project.modules(paths) for place in _reads(scan, module))
+    for module, callee, argument in arguments_for(scan, reads, names.takes_op_by_name):
+        ops = possible_ops(scan, module, argument)
+        signature = names.functional(callee) or names.other_op_reader(callee)
+        # Where it is not known which argument is the op, only a visible "avg" counts.
+        may_be_avg = "avg" in ops or (signature is not None and None in ops)
+        if may_be_avg and (signature is None or signature.takes_as_op(argument)):
+            is_rewritable = scan.resolver.is_surely(module, argument.callee, names.functional)
+            found[argument.call] = NamedOp(module, argument, callee, "avg" in ops, is_rewritable)
     return list(found.values())
 
 
-def _call(scan: Scan, module: Module, argument: Argument, name: str) -> FunctionalCall:
-    return FunctionalCall(module, argument, name, scan.resolver.is_surely(module, argument.callee, names.functional))
+def _reads(scan: Scan, module: Module) -> Iterator[Place]:
+    """Yield the reads of such functions and of their modules, also in the files that import them from this one."""
+    for alias in module.aliases:
+        if names.takes_op_by_name(f"{getattr(module.parent[alias], 'module', None) or 'torch'}.{alias.name}"):
+            for name in (*names.FUNCTIONAL, "Partial") if alias.name == "*" else ():
+                yield from scan.references.spelled(name, module)
+            if alias.asname or isinstance(module.parent[alias], ast.ImportFrom):
+                yield from (place for place, _ in scan.references.readers(Place(module, alias)))
+    for name in [name for name in module.attributes if names.takes_op_by_name(f"torch.{name}")]:
+        yield from scan.references.spelled(name, module)
 
 
-def _reached(scan: Scan) -> Iterator[FunctionalCall]:
-    for journey in scan.shared(journeys):
-        for _, module, _, _, callee, argument in journey.sinks:
-            collective = names.functional(callee or "")
-            is_op = collective and argument and argument.may_be(collective.op_position, collective.op_keyword)
-            if collective and argument and is_op:
-                yield _call(scan, module, argument, collective.name)
-
-
-def _configurable(scan: Scan) -> Iterator[FunctionalCall]:
-    """Work from the other end: no flow can follow a default through a parser or a file, or go on without limit."""
-    paths = scan.paths(triggers.FUNCTIONAL)
-    is_lost = any(journey.is_cut_short for journey in scan.shared(journeys))
-    for module in scan.project.modules(paths if paths and (is_lost or _has_avg_as_a_default(scan, paths[0])) else ()):
-        for name, collective in names.FUNCTIONAL.items():
-            for reader, callee in scan.references.spelled(
-                name, module, is_exported=False, certainty=Certainty.DOUBTFUL
-            ):
-                call = reader.call_of(callee)
-                if not call or not any(map(names.functional, scan.resolver.names(reader, callee))):
-                    continue
-                for argument in arguments_of(call):
-                    is_op = argument.may_be(collective.op_position, collective.op_keyword)
-                    if is_op and _is_unknown(scan, reader, argument):
-                        yield _call(scan, reader, argument, name)
-
-
-def _is_unknown(scan: Scan, module: Module, argument: Argument) -> bool:
-    node = argument.node
-    while isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in ("lower", "upper"):
-        node = node.func.value
-    # A literal "avg" is followed forwards, so any constant is known.
-    return not argument.is_placed or not scan.steps.thorough.is_surely(module, node, _KNOWN.match)
-
-
-def _has_avg_as_a_default(scan: Scan, near: str) -> bool:
-    modules = scan.project.modules(scan.project.holding(near, triggers.AVG_NAME), may_hold_site=False)
-    strings = (
-        Place(module, node)
-        for module in modules
-        for text in ("avg", "AVG", "Avg")
-        for node in module.strings.get(text, ())
-    )
-    return any(_is_a_default(*place) for place in strings)
-
-
-def _is_a_default(module: Module, string: ast.AST) -> bool:
-    parent, call = module.parent[string], module.call_around(string)
-    if isinstance(parent, ast.Dict):
-        return string in parent.values
-    if isinstance(parent, ast.Assign | ast.AnnAssign):
-        is_an_entry = isinstance(parent, ast.Assign) and isinstance(parent.targets[0], ast.Subscript)
-        return is_an_entry or isinstance(module.scope(parent), ast.ClassDef)
-    is_looked_up = call is not None and last_name(call) in _LOOK_UPS and string not in call.args[:1]
-    return is_looked_up or isinstance(parent, ast.arguments | ast.BoolOp | ast.keyword)
+def _is_avg_about(scan: Scan, near: str) -> bool:
+    """Tell whether the code around a file has the string "avg" or the name AVG, or picks ops from torch's class."""
+    if any(journey.is_known for journey in scan.shared(journeys)):
+        return True
+    paths = [*scan.project.holding(near, triggers.AVG), *scan.project.holding(near, triggers.AVG_TEXT)]
+    paths.sort(key=lambda path: len(scan.project.searchable(path)))  # one is enough, so try the quick ones first
+    for other in scan.project.modules(paths, may_hold_site=False):
+        spelled = (other.strings, other.attributes, other.loads, other.bindings)
+        if any("AVG" in index for index in spelled) or "avg" in other.strings or "Avg" in other.strings:
+            return True
+    return False

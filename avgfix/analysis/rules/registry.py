@@ -7,6 +7,7 @@ from avgfix.analysis.rules import (
     avg004,
     avg005,
     avg006,
+    avg007,
     fix001,
     fix002,
     fsdp001,
@@ -14,5 +15,5 @@ from avgfix.analysis.rules import (
     fsdp003,
 )
 
-_MODULES = (avg001, avg002, avg003, avg004, avg005, avg006, fsdp001, fsdp002, fsdp003, fix001, fix002)
+_MODULES = (avg001, avg002, avg003, avg004, avg005, avg006, avg007, fsdp001, fsdp002, fsdp003, fix001, fix002)
 RULES = {module.RULE.code: module.RULE for module in _MODULES}

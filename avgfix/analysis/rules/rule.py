@@ -9,6 +9,7 @@ from typing import NamedTuple
 from avgfix.analysis.findings import Action, Fix, Level
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.arguments import Argument
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import Span, span_of
 
@@ -36,5 +37,9 @@ class Rule(NamedTuple):
     runs_last: bool = False  # after the other rules have seen every region
 
 
-def fix(action: Action, module: Module, node: ast.AST, helper: str, op: ast.AST | None = None) -> Fix:
-    return Fix(action, module.path, span_of(node), helper, span_of(op) if op else None)
+def fix(action: Action, module: Module, node: ast.AST, helper: str) -> Fix:
+    return Fix(action, module.path, span_of(node), helper)
+
+
+def drop_op(module: Module, op: Argument, helper: str, *, fallback: str) -> Fix:
+    return Fix(Action.DROP_OP, module.path, span_of(op.call), helper, span_of(op.node), fallback)

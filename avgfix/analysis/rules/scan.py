@@ -9,23 +9,21 @@ from typing import Any, TypeVar
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.semantic.references import References
-from avgfix.analysis.semantic.steps import Steps
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.suppressions import Suppressions
-from avgfix.analysis.torch_api import names, triggers
+from avgfix.analysis.torch_api import names
 
 _T = TypeVar("_T")
 
 
 def references_for(project: Project) -> References:
-    return References(project, names.is_known, triggers.COMMUNICATES)
+    return References(project, names.is_known)
 
 
 @dataclass
 class Scan:
     project: Project
     triggered: Mapping[str, list[Trigger]]  # this region's files that hold a trigger
-    anywhere: set[Trigger]  # those that any file of the run holds
     checked_units: set[str]
     codes: Mapping[str, bool]  # every rule's code, and whether it is selected
     suppressions: Suppressions
@@ -34,7 +32,7 @@ class Scan:
 
     def __post_init__(self) -> None:
         self.references = references_for(self.project)
-        self.resolver, self.steps = self.references.resolver, Steps(self.references)
+        self.resolver = self.references.resolver
 
     def paths(self, *wanted: Trigger) -> list[str]:
         return [path for path, found in self.triggered.items() if any(trigger in found for trigger in wanted)]

@@ -7,13 +7,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import IntEnum
 
 from avgfix.analysis.rules.force_sum import Setting, State, settings
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.semantic.facts import Fact, Use
+from avgfix.analysis.semantic.facts import ITERATED, Carry, Fact, Use
 from avgfix.analysis.semantic.flow import Flow
-from avgfix.analysis.semantic.tracked import Certainty, Slot, Tracked
-from avgfix.analysis.semantic.values import UNKNOWN, Defined, Place, external_names
+from avgfix.analysis.semantic.values import UNKNOWN, Defined, Place, class_of, external_names, union
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, last_name, text_of
 from avgfix.analysis.torch_api import names, triggers
@@ -25,47 +25,41 @@ _LOOKS_UP = re.compile(r"^(getattr|attrgetter|vars|globals|__dict__)$|import")
 _PATH = re.compile(r"(?:torch|torch_npu|verl)[\w.]*[.:]fully_shard")
 
 
+class Origin(IntEnum):
+    """Whose sharder a value is."""
+
+    UNKNOWN = 1  # only its name suggests that it is one, so its calls are fixed and nothing else is reported
+    LIBRARY = 2  # another library's, or one that is loaded by name
+    TORCH = 3
+
+
 @dataclass
 class HandOn:
     """A place where the sharder goes further than a variable, and what becomes of it from there."""
 
     place: Place
-    value: Tracked
+    origin: Origin
+    can_be_wrapped: bool = True  # the place is the sharder itself
     calls: list[Fact] = field(default_factory=list)
     escapes: list[Fact] = field(default_factory=list)
     is_inspected: bool = False
     is_identified: bool = False  # compared with `is`, which a wrapper would fail
+    is_wrapped: bool = False  # it is given to a helper
     is_kept: bool = False  # stored or returned, so that code outside the tree could use it
 
 
 @dataclass
 class Sharding:
-    calls: dict[Place, Certainty] = field(default_factory=dict)  # those that no hand-on answers for
+    calls: dict[Place, Origin] = field(default_factory=dict)  # those that no hand-on answers for
     hand_ons: list[HandOn] = field(default_factory=list)
     settings: dict[ast.AST, Setting] = field(default_factory=dict)  # for every call of either kind
 
 
 def sharding(scan: Scan) -> Sharding:
-    result = Sharding()
-
-    def stays_in_a_variable(module: Module, node: ast.AST, value: Tracked) -> bool:
-        if value.certainty is Certainty.FAINT or _is_called_or_named(module, node, value):
-            return True
-        result.hand_ons.append(HandOn(Place(module, node), value))
-        return False
-
-    flow = Flow(scan.steps, stays_in_a_variable)
-    for place, value in _sources(scan):
-        flow.add(*place, value)
-    lost = []
-    for fact in _facts(flow):
-        if fact.use is Use.ESCAPED and fact.value.certainty > Certainty.FAINT:
-            lost.append(HandOn(Place(fact.module, fact.node), fact.value.packed(Slot.RESULT), escapes=[fact]))
-        elif fact.use is Use.CALLED and (fact.value.certainty is Certainty.SURE or _has_arguments(fact.node)):
-            place = Place(fact.module, fact.node)
-            result.calls[place] = max(result.calls.get(place, Certainty.FAINT), fact.value.certainty)
-    surest = {item.place: item for item in sorted(result.hand_ons, key=lambda item: item.value.certainty)}
-    result.hand_ons = [_follow(scan, item) for item in surest.values()] + lost
+    result, sources = Sharding(), list(_sources(scan))
+    for origin in Origin:  # the surest comes last, and wins
+        _follow_variables(scan, [place for place, own in sources if own is origin], origin, result)
+    result.hand_ons = list({item.place: item for item in result.hand_ons}.values())
     by_module = defaultdict(list)
     for module, call in (*result.calls, *(fact[1:3] for item in result.hand_ons for fact in item.calls)):
         assert isinstance(call, ast.Call)
@@ -74,27 +68,56 @@ def sharding(scan: Scan) -> Sharding:
         result.settings.update(settings(scan.resolver, module, calls).items())
     for fact in (fact for item in result.hand_ons for fact in item.calls):
         if result.settings[fact.node].state is State.OFF:  # no fix at the hand-on would help
-            result.calls[Place(fact.module, fact.node)] = fact.value.certainty
+            result.calls[Place(fact.module, fact.node)] = Origin.TORCH
     return result
+
+
+def _follow_variables(scan: Scan, sources: list[Place], origin: Origin, result: Sharding) -> None:
+    """Note the sharder's own calls, and follow each hand-on by itself."""
+    handed_on = []
+
+    def stays_in_a_variable(carry: Carry) -> bool:
+        if origin is Origin.UNKNOWN or _is_called_or_named(carry.module, carry.node):
+            return True
+        handed_on.append(Place(carry.module, carry.node))
+        return False
+
+    flow = Flow(scan.references, stays_in_a_variable)
+    for place in sources:
+        if isinstance(place.node, ast.Dict):  # it names the sharder for a loader, as Hydra's `_target_` does
+            result.hand_ons.append(HandOn(place, origin, can_be_wrapped=False))
+        else:
+            flow.add(*place)
+    for fact in _facts(flow, origin):
+        place = Place(fact.module, fact.node)
+        if fact.use is Use.LOST and origin is not Origin.UNKNOWN:
+            result.hand_ons.append(HandOn(place, origin, can_be_wrapped=False, escapes=[fact]))
+        elif fact.use is Use.CALLED and (origin is Origin.TORCH or _has_arguments(fact.node)):
+            result.calls[place] = origin
+    items = [_follow(scan, HandOn(place, origin)) for place in handed_on]
+    is_identified = any(item.is_identified for item in items)
+    for item in items:
+        # A sharder that is lost may turn up in any such test.
+        item.is_identified |= is_identified and any(fact.use is Use.LOST for fact in item.escapes)
+    result.hand_ons += items
 
 
 def _has_arguments(call: ast.AST) -> bool:
     return isinstance(call, ast.Call) and bool(call.args or call.keywords)
 
 
-def _facts(flow: Flow) -> Iterator[Fact]:
+def _facts(flow: Flow, origin: Origin) -> Iterator[Fact]:
     for fact in flow:
-        is_item = fact.detail is None and fact.value.certainty < Certainty.SURE  # a loader may return a tuple
-        if fact.use is Use.OPENED and (is_item or fact.detail in ("__call__", "__wrapped__", "func")):
-            flow.add(fact.module, fact.node, fact.value)
-        else:
+        if fact.use is not Use.OPENED:
             yield fact
+        elif fact.detail in ("__call__", "__wrapped__", "func") or (fact.detail is None and origin < Origin.TORCH):
+            flow.add(fact.module, fact.node, fact.held)  # a loader may return a tuple
+        else:
+            yield fact._replace(use=Use.LOST) if fact.detail in (None, ITERATED, "send", "throw") else fact
 
 
-def _is_called_or_named(module: Module, node: ast.AST, value: Tracked) -> bool:
+def _is_called_or_named(module: Module, node: ast.AST) -> bool:
     parent, statement = module.parent[node], module.statement(node)
-    if value.outer is Slot.VALUE:
-        return False
     if isinstance(parent, ast.IfExp | ast.BoolOp) or module.call_of(node):
         return True
     if not isinstance(statement, ast.Assign | ast.AnnAssign) or isinstance(module.scope(statement), ast.ClassDef):
@@ -106,75 +129,88 @@ def _is_called_or_named(module: Module, node: ast.AST, value: Tracked) -> bool:
 
 
 def _follow(scan: Scan, item: HandOn) -> HandOn:
-    def note_if_kept(module: Module, node: ast.AST, value: Tracked) -> bool:
-        item.is_kept |= isinstance(module.parent[node], ast.Assign | ast.AnnAssign | ast.Return | ast.arguments)
+    def note_if_kept(carry: Carry) -> bool:
+        parent = carry.module.parent[carry.node]
+        item.is_kept |= isinstance(parent, ast.Assign | ast.AnnAssign | ast.Return | ast.arguments)
         return True
 
-    for fact in _facts(Flow(scan.steps, note_if_kept).add(*item.place, item.value)):
+    for fact in _facts(Flow(scan.references, note_if_kept).add(*item.place), item.origin):
         callee = (fact.detail or "") if fact.use is Use.PASSED else ""
         item.is_identified |= fact.use is Use.IDENTIFIED
+        item.is_wrapped |= names.is_helper(callee)
         if fact.use is Use.CALLED:
             item.calls.append(fact)
-        elif fact.use in (Use.ESCAPED, Use.PASSED) and not (callee.startswith(_INSPECTORS) or names.is_helper(callee)):
+        elif fact.use in (Use.LOST, Use.PASSED) and not (callee.startswith(_INSPECTORS) or names.is_helper(callee)):
             item.escapes.append(fact)
         elif fact.use is not Use.STORED:
             item.is_inspected = True
     return item
 
 
-def _sources(scan: Scan) -> Iterator[tuple[Place, Tracked]]:
+def _sources(scan: Scan) -> Iterator[tuple[Place, Origin]]:
     for trigger, name in ((triggers.SHARD, "fully_shard"), (triggers.REPLICATE, "replicate")):
         for module in scan.modules(trigger):
             # Each file that holds `fully_shard` is a starting point already, but `replicate` is too common a word.
-            is_exported = trigger is triggers.REPLICATE
-            for place in scan.references.spelled(name, module, is_exported=is_exported, certainty=Certainty.SURE):
-                if certainty := _judge(scan, place):
-                    yield place, Tracked("sharder", certainty)
+            for place in scan.references.spelled(name, module, is_exported=trigger is triggers.REPLICATE):
+                if origin := _judge(scan, place):
+                    yield place, origin
     for module in scan.modules(triggers.SHARD):
         yield from _loaded_by_name(scan, module)
 
 
-def _judge(scan: Scan, read: Place) -> Certainty | None:
+def _judge(scan: Scan, read: Place) -> Origin | None:
     module, node = read
     values = scan.resolver.values(module, node)
-    if values >= UNKNOWN and attribute_read(node):  # the `fsdp` of `fsdp.fully_shard` may be a parameter
-        values = scan.steps.thorough.values(module, node)
+    receiver, name = attribute_read(node) or (None, last_name(node))
+    if values >= UNKNOWN and receiver:  # the `fsdp` of `fsdp.fully_shard` may be a parameter
+        members = union(scan.resolver.member(owner, name) for owner in scan.references.origins(module, receiver))
+        values |= {member for member in members if "()" not in getattr(member, "name", "")}
     if any(map(names.is_sharder, external_names(values))):
-        return Certainty.SURE
+        return Origin.TORCH
     if any(map(names.may_be_sharder, external_names(values))):
-        return Certainty.DOUBTFUL
-    name = (attribute_read(node) or (node, last_name(node)))[1]
-    return Certainty.FAINT if values >= UNKNOWN and name == "fully_shard" else None
+        return Origin.LIBRARY
+    is_own_method = receiver and scan.shared(_has_a_method_of_that_name)
+    return Origin.UNKNOWN if values >= UNKNOWN and name == "fully_shard" and not is_own_method else None
 
 
-def _loaded_by_name(scan: Scan, module: Module) -> Iterator[tuple[Place, Tracked]]:
+def _has_a_method_of_that_name(scan: Scan) -> bool:
+    paths = scan.project.holding(next(iter(scan.triggered)), triggers.SHARD, triggers.SHARD_METHOD)
+    modules = scan.project.modules(paths, may_hold_site=False)
+    return any(class_of(module, node) for module in modules for node in module.bindings.get("fully_shard", ()))
+
+
+def _loaded_by_name(scan: Scan, module: Module) -> Iterator[tuple[Place, Origin]]:
     """Yield what is made of the string "fully_shard", or of a dotted path to it."""
     for text in [text for text in module.strings if text == "fully_shard" or _PATH.fullmatch(text)]:
         for string in module.strings[text]:
             uses = [Place(module, string)]
             statement = module.parent[string]
             if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
-                readers = scan.references.readers(Place(module, statement.targets[0]), Certainty.DOUBTFUL)
-                uses = [place for place, _ in readers]
-            yield from filter(None, (_loaded(scan, *use, is_path=text != "fully_shard") for use in uses))
+                uses = [place for place, _ in scan.references.readers(Place(module, statement.targets[0]))]
+            for use in uses:
+                yield from _loaded(scan, *use, is_path=text != "fully_shard")
 
 
-def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> tuple[Place, Tracked] | None:
-    parent, value = module.parent[name], Tracked("sharder", Certainty.DOUBTFUL)
-    if is_path and isinstance(parent, ast.Dict):  # such as Hydra's `_target_`
-        return Place(module, parent), value.packed(Slot.VALUE)
+def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iterator[tuple[Place, Origin]]:
+    parent, origin = module.parent[name], Origin.LIBRARY
+    if is_path and isinstance(parent, ast.Dict):
+        yield Place(module, parent), origin
+        return
     loader = parent if isinstance(parent, ast.Subscript) else module.call_around(name)
     if not loader or attribute_read(loader) or last_name(loader) in _ONLY_NAMES_IT:
-        return None
+        return
     if not is_path and not any(_names_torch(scan, module, part) for part in ast.walk(loader)):
         callees = scan.resolver.values(module, loader.func) if isinstance(loader, ast.Call) else ()
         code = [loader, *(callee.place.node for callee in callees if isinstance(callee, Defined))]
         if not any(_LOOKS_UP.search(last_name(part)) for node in code for part in ast.walk(node)):
-            return None  # it is a mere word, such as the name of a mode
-        value = value.at_most(Certainty.FAINT)
+            return  # it is a mere word, such as the name of a mode
+        origin = Origin.UNKNOWN
     loader = (last_name(loader) == "attrgetter" and module.call_of(loader)) or loader
-    is_unpacked = isinstance(getattr(module.parent[loader], "targets", [None])[0], ast.Tuple)
-    return Place(module, loader), value.packed(Slot.ITEM, 0) if is_unpacked else value
+    match module.parent[loader]:
+        case ast.Assign([ast.Tuple([ast.Name() as first, *_])]):  # as in `sharder, is_found = safe_import(...)`
+            yield from ((place, origin) for place, _ in scan.references.readers(Place(module, first)))
+        case _:
+            yield Place(module, loader), origin
 
 
 def _names_torch(scan: Scan, module: Module, node: ast.AST) -> bool:

@@ -1,154 +1,183 @@
-"""What becomes of a value that is an argument of a call."""
+"""What becomes of the value as an argument of a call."""
 
 from __future__ import annotations
 
 import ast
+import re
 
+from avgfix.analysis.project.triggers import Trigger
+from avgfix.analysis.semantic import storage, tables
 from avgfix.analysis.semantic.arguments import Argument, arguments_of, parameters_for
-from avgfix.analysis.semantic.facts import Bind, Carry, Events, Fact, Use, elements, escape
-from avgfix.analysis.semantic.library import Library
-from avgfix.analysis.semantic.tracked import Certainty, Slot, Tracked
-from avgfix.analysis.semantic.values import (
-    UNKNOWN,
-    Defined,
-    External,
-    Instance,
-    Place,
-    Unknown,
-    Value,
-    Values,
-    in_order,
-)
+from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost
+from avgfix.analysis.semantic.references import References, TooCommonError
+from avgfix.analysis.semantic.values import UNKNOWN, Defined, External, Instance, Place, Value, in_order
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import Function, attribute_read, last_name, spelling
+from avgfix.analysis.syntax.nodes import Function, attribute_read, decorated, last_name, spelling, text_of
+
+_LOOKS = re.compile(
+    r"print|str|repr|format|isinstance|issubclass|len|bool|hash|hasattr|dir|any|all|callable|help|warnings\.warn"
+    r"|pprint\.pprint|typing\.TypeVar|inspect\.(signature|isfunction)|(unittest\.)?mock\.call.*|(logging|loguru)\..*"
+)
+_LOOKING_METHODS = re.compile(r"debug|info|warn(ing)?|error|exception|critical|log|index|count|assert[A-Z_]\w*")
+_CONTAINER_METHODS = re.compile(
+    r"(append|add|extend|insert|update|setdefault|put|send|write|remove|discard|set)(left|_nowait)?"
+)
+_READS_AN_EXCEPTION = Trigger(b".args", rb"(?s)except[^\n]* as (\w+):.*\b\1\.args\b")
 
 
-class Calls(Library):
-    def receive(self, module: Module, call: ast.Call, node: ast.AST, value: Tracked) -> Events:
-        """`node` is the argument, with its star if it has one, and `value` is what stands behind the star."""
-        is_partial = bool(call.args) and "functools.partial" in self.resolver.names(module, call.func)
-        if is_partial and node is call.args[0]:
-            yield Carry(module, call, value)
+def receive(references: References, module: Module, call: ast.Call, node: ast.AST, held: Held) -> Events:
+    """`node` is the argument, with its star if it has one."""
+    is_partial = bool(call.args) and "functools.partial" in references.resolver.names(module, call.func)
+    if is_partial and node is call.args[0]:
+        yield Carry(module, call, held)
+        return
+    argument = next(item for item in arguments_of(call, is_partial=is_partial) if item.node is node)
+    if isinstance(node, ast.Starred) or (argument.is_named and not argument.keyword):
+        if not held.table or tables.is_key(held) or tables.is_mapping(held) != argument.is_named:
+            yield lost(module, call, held, "is unpacked from something that cannot be followed")
             return
-        argument = next(item for item in arguments_of(call, is_partial=is_partial) if item.node is node)
-        key = value.layers[0].key if value.layers else None
-        if isinstance(node, ast.Starred):
-            before = call.args[is_partial : call.args.index(node)]
-            is_placed = value.outer is Slot.ITEM and not any(isinstance(item, ast.Starred) for item in before)
-            argument = argument._replace(position=len(before) + key if is_placed and isinstance(key, int) else None)
-            for element in elements(module, node.value, value):
-                yield from [element] if isinstance(element, Fact) else self._dispatch(module, argument, element)
-        elif argument.is_placed or not argument.is_named:
-            yield from self._dispatch(module, argument, value)
-        elif value.outer is Slot.VALUE:
-            yield from self._dispatch(
-                module, argument._replace(keyword=key if isinstance(key, str) else None), value.unpacked()
-            )
-        elif value.outer is not Slot.KEY:
-            yield escape(module, call, value, "is unpacked with `**` from something that cannot be followed")
+        key, held = tables.key_of(held), tables.taken_out(held)
+        argument = argument._replace(keyword=key) if isinstance(key, str) else argument
+    callees = references.resolver.values(module, argument.callee) or UNKNOWN
+    if attribute_read(argument.callee) and not all(isinstance(callee, External) for callee in callees):
+        yield from _into_method(references, module, argument, held)
+    else:
+        for callee in in_order(callees):
+            yield from _enter(references, module, argument, held, callee)
 
-    def callees(self, module: Module, callee: ast.expr, certainty: Certainty) -> Values:
-        quick = self.resolver.values(module, callee)
-        if certainty is Certainty.FAINT or (quick and all(isinstance(value, External) for value in quick)):
-            return quick or UNKNOWN
-        return self.thorough.values(module, callee) or UNKNOWN
 
-    def _dispatch(self, module: Module, argument: Argument, value: Tracked) -> Events:
-        for callee in in_order(self.callees(module, argument.callee, value.certainty)):
-            if isinstance(callee, Unknown):
-                yield from self._guess(module, argument, value)
-            else:
-                yield from self._enter(module, argument, value, callee)
+def _into_method(references: References, module: Module, argument: Argument, held: Held) -> Events:
+    """Go into every method of that name that the object may have, and out of the tree if it may be a library's."""
+    call, (receiver, name) = argument.call, attribute_read(argument.callee) or (argument.callee, "")
+    resolved = references.resolver.values(module, argument.callee)
+    try:
+        namesakes = references.methods(module, receiver, name) - resolved
+    except TooCommonError:
+        yield lost(module, call, held, f"is passed to `{name}`, a name that is too common to follow", argument)
+        namesakes = frozenset()
+    known = [*in_order(resolved - UNKNOWN), *in_order(namesakes)]
+    takers = [callee for callee in known if callee in resolved or _takes(callee, argument)]
+    for callee in takers:
+        yield from _enter(references, module, argument, held.doubted(callee not in resolved), callee)
+    if resolved and not resolved >= UNKNOWN:
+        return
+    if takers and not any(isinstance(origin, External) for origin in references.origins(module, receiver)):
+        return
+    yield from _into_a_librarys_method(module, argument, held.doubted(bool(takers)), name)
 
-    def _guess(self, module: Module, argument: Argument, value: Tracked) -> Events:
-        """Try all that the tree has under a method's name, and then the methods of containers and loggers."""
-        read = attribute_read(argument.callee)
-        namesakes = self.thorough.by_name(read[1], module, value.certainty) if read else UNKNOWN
-        for callee in in_order(namesakes):
-            if isinstance(callee, Defined | Instance) or (isinstance(callee, External) and "()" not in callee.name):
-                yield from self._enter(module, argument, value.doubted(), callee, is_guess=True)
-        known = self.through_method(module, argument, value)
-        yield from known or [_passed(module, argument, value, None)]
-        if known and namesakes >= UNKNOWN:
-            yield _passed(module, argument, value.doubted(), None)
 
-    def _enter(
-        self, module: Module, argument: Argument, value: Tracked, callee: Value, *, is_guess: bool = False
-    ) -> Events:
-        if isinstance(callee, External):
-            is_direct = argument.callee is argument.call.func  # not through a `partial`
-            known = self.through_function(module, argument, value, callee.name) if is_direct else None
-            if "()." in callee.name or callee.name.startswith(("logging.", "loguru.", "os.environ.")):
-                known = self.through_method(module, argument, value)
-            yield from known or [_passed(module, argument, value, callee.name)]
-            return
-        is_inside = isinstance(callee, Defined | Instance) and self.references.project.has(callee.place.module.path)
-        events = list(self._into(module, argument, value, callee)) if is_inside else []
-        yield from events or ([] if is_guess else [_passed(module, argument, value, None)])
+def _takes(callee: Value, argument: Argument) -> bool:
+    if isinstance(callee, Defined) and isinstance(function := callee.place.node, Function):
+        return bool(parameters_for(argument, function.args, is_bound=callee.is_bound))
+    return True
 
-    def _into(self, module: Module, argument: Argument, value: Tracked, callee: Value) -> Events:
-        """Yield where the value goes in a function, class or callable object of the tree."""
-        assert isinstance(callee, Defined | Instance)
-        if isinstance(callee, Defined) and isinstance(callee.place.node, Function):
-            yield from self._bind_parameters(module, argument, value, callee)
-            return
-        resolver = self.resolver if value.certainty is Certainty.FAINT else self.thorough
-        instance = callee if isinstance(callee, Instance) else Instance(callee.place, is_exact=True)
-        names = ("__call__", "forward") if isinstance(callee, Instance) else ("__new__", "__init__")
-        for name in names:
-            for method in in_order(resolver.member(instance, name)):
-                if isinstance(method, Defined) and isinstance(method.place.node, Function):
-                    yield from self._bind_parameters(module, argument, value, method)
-        if isinstance(callee, Defined) and not callee.place.module.bindings_in(callee.place.node, "__init__"):
-            yield from self._fill_record(module, argument, value, callee.place)
 
-    def _bind_parameters(self, module: Module, argument: Argument, value: Tracked, function: Defined) -> Events:
-        home, node = function.place
-        assert isinstance(node, Function)
-        signature = node.args
-        for parameter in parameters_for(argument, signature, is_bound=function.is_bound):
-            if parameter is signature.kwarg:
-                yield Bind(home, parameter, value.packed(Slot.VALUE, argument.keyword))
-            elif parameter is signature.vararg:
-                named = len([*signature.posonlyargs, *signature.args]) - function.is_bound
-                index = None if argument.position is None else argument.position - named
-                yield Bind(home, parameter, value.packed(Slot.ITEM, index))
-            else:
-                yield Bind(home, parameter, value if argument.is_placed else value.doubted())
-        if decorator := self.resolver.opaque_decorator(function.place):
-            cause = f"passes through the decorator `{spelling(decorator)}`"
-            yield escape(module, argument.call, value.doubted(), cause)
+def _into_a_librarys_method(module: Module, argument: Argument, held: Held, name: str) -> Events:
+    call = argument.call
+    if name in ("format", "join") or (name in ("get", "pop") and argument.position == 0):
+        yield Fact(Use.TESTED, module, call, held)
+    elif name in ("get", "pop") and argument.position == 1:
+        yield Carry(module, call, held)
+    elif _LOOKING_METHODS.fullmatch(name):
+        yield Fact(Use.TESTED, module, call, held)
+        yield Carry(module, call, held.doubted())  # if it only has a logger's name, it may return its argument
+    elif _CONTAINER_METHODS.fullmatch(name):
+        yield lost(module, call, held, f"is handed to `{spelling(argument.callee)}`", argument)
+    else:
+        yield Fact(Use.PASSED, module, call, held, None, argument)
 
-    def _fill_record(self, module: Module, argument: Argument, value: Tracked, owner: Place) -> Events:
-        """Store the value in a field of a dataclass, or of another class that is made from its annotations."""
-        lineage = self.resolver.lineage(owner)
-        fields = {
-            statement.target.id: ast.unparse(statement)
-            for _, node in reversed(lineage)
-            for statement in getattr(node, "body", ())
-            if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
-            if "ClassVar" not in ast.unparse(statement.annotation)
-        }
-        bases = [last_name(base) for _, node in lineage for base in getattr(node, "bases", ())]
-        marks = [
-            *fields.values(),
-            *(ast.unparse(mark) for _, node in lineage for mark in getattr(node, "decorator_list", ())),
-        ]
-        is_shuffled = not argument.is_named and any(
-            hint in text.lower() for text in marks for hint in ("kw_only", "init=")
+
+def _enter(references: References, module: Module, argument: Argument, held: Held, callee: Value) -> Events:
+    if isinstance(callee, External):
+        yield from _into_library(references, module, argument, held, callee.name)
+    elif not isinstance(callee, Defined | Instance):
+        yield lost(
+            module, argument.call, held, f"is passed to `{spelling(argument.callee)}`, which is not known", argument
         )
-        for index, (name, text) in enumerate(fields.items()):
-            if is_shuffled or argument.may_be(index, name):
-                if "InitVar" in text:
-                    yield escape(module, argument.call, value, "is passed for an `InitVar`")
-                elif "TypedDict" in bases:
-                    yield Carry(module, argument.call, value.packed(Slot.VALUE, name))
-                    continue
-                elif "NamedTuple" in bases:
-                    yield Carry(module, argument.call, value.packed(Slot.ITEM, index).doubted())
-                yield Fact(Use.STORED, module, argument.call, value, name)
-                yield from self.set_field(owner.module, owner, name, value.doubted() if is_shuffled else value)
+    elif not references.project.has(callee.place.module.path):
+        yield Fact(Use.PASSED, module, argument.call, held, None, argument)
+    elif isinstance(callee, Defined) and isinstance(callee.place.node, Function):
+        yield from _into_function(references, module, argument, held, callee)
+    else:
+        events = _into_class(references, module, argument, held, callee)
+        yield next(events, Fact(Use.PASSED, module, argument.call, held, None, argument))  # a library's constructor
+        yield from events
 
 
-def _passed(module: Module, argument: Argument, value: Tracked, callee: str | None) -> Fact:
-    return Fact(Use.PASSED, module, argument.call, value, callee, argument)
+def _into_function(references: References, module: Module, argument: Argument, held: Held, callee: Defined) -> Events:
+    home, function = callee.place
+    assert isinstance(function, Function)
+    parameters = parameters_for(argument, function.args, is_bound=callee.is_bound)
+    for parameter in parameters:
+        if parameter in (function.args.vararg, function.args.kwarg):
+            yield lost(module, argument.call, held, f"is packed into `{parameter.arg}`", argument)
+        else:
+            yield from storage.read_variable(references, home, parameter, held.doubted(not argument.is_placed))
+    if decorator := references.resolver.opaque_decorator(callee.place):
+        yield lost(
+            module, argument.call, held.doubted(), f"passes through the decorator `{spelling(decorator)}`", argument
+        )
+    elif not parameters:
+        yield lost(module, argument.call, held, f"fits no parameter of `{spelling(argument.callee)}`", argument)
+
+
+def _into_class(
+    references: References, module: Module, argument: Argument, held: Held, callee: Defined | Instance
+) -> Events:
+    """Follow a call of a class, or of one of its instances."""
+    resolver, owner = references.resolver, callee.place
+    is_exact = isinstance(callee, Defined) and last_name(argument.callee) == getattr(owner.node, "name", None)
+    names = ("__call__", "forward") if isinstance(callee, Instance) else ("__new__", "__init__")
+    for place in [owner] if is_exact else [owner, *references.subclasses(owner)]:
+        methods = [method for name in names for method in in_order(resolver.member(Instance(place), name))]
+        for method in methods:
+            if isinstance(method, Defined) and isinstance(method.place.node, Function):
+                yield Fact(Use.STORED, module, argument.call, held)  # even if the method does nothing with it
+                yield from _into_function(references, module, argument, held, method)
+        if isinstance(callee, Defined) and not place.module.bindings_in(place.node, "__init__"):
+            yield from _into_fields(references, module, argument, held, place)
+
+
+def _into_fields(references: References, module: Module, argument: Argument, held: Held, owner: Place) -> Events:
+    """Store the value in a field of a dataclass, or of another class that is made from its annotations."""
+    classes = [node for _, node in references.resolver.lineage(owner) if isinstance(node, ast.ClassDef)]
+    statements = (statement for node in reversed(classes) for statement in node.body)
+    fields = {last_name(field.target): ast.unparse(field) for field in statements if isinstance(field, ast.AnnAssign)}
+    marks = [*fields.values(), *(ast.unparse(mark) for node in classes for mark in node.decorator_list)]
+    is_shuffled = not argument.is_named and bool(re.search(r"(?i)kw_only|init=|ClassVar", " ".join(marks)))
+    for index, (name, text) in enumerate(fields.items()):
+        if is_shuffled or argument.may_be(index, name):
+            yield Fact(Use.STORED, module, argument.call, held, name)
+            yield from storage.set_field(
+                references, Place(module, argument.call), owner, name, held.doubted(is_shuffled)
+            )
+            if "InitVar" in text or not any(decorated(node, "dataclass") for node in classes):
+                yield lost(module, argument.call, held, f"is put into `{name}`, which is no plain field", argument)
+
+
+def _into_library(references: References, module: Module, argument: Argument, held: Held, dotted: str) -> Events:
+    call, position, name = argument.call, argument.position, dotted.removeprefix("builtins.")
+    tested = Fact(Use.TESTED, module, call, held)
+    if argument.callee is not call.func:  # it goes through a `partial`
+        yield Fact(Use.PASSED, module, call, held, dotted, argument)
+    elif _LOOKS.fullmatch(name) or (name == "type" and len(call.args) == 1):
+        yield tested
+    elif "()." in name or name.startswith("os.environ."):
+        yield from _into_a_librarys_method(module, argument, held, name.rpartition(".")[2])
+    elif re.fullmatch(r"\w*(Error|Exception)", name):
+        is_read = references.project.holding(module.path, _READS_AN_EXCEPTION)
+        yield lost(module, call, held, "is put into an exception, whose `args` may be read") if is_read else tested
+    elif (name, position or argument.keyword) in (("typing.cast", 1), ("getattr", 2), ("dataclasses.field", "default")):
+        yield Carry(module, call, held)
+    elif name == "dict" and argument.keyword and argument.node in [keyword.value for keyword in call.keywords]:
+        yield tables.put(module, call, argument.node, held)
+    elif storage.is_loop_builtin(dotted) and argument.node in call.args and position is not None:
+        yield from storage.loop_over(references, module, argument.node, held)
+    elif name == "getattr" and position == 0 and not held.table:
+        yield Fact(Use.OPENED, module, call, held, text_of(call.args[1]) if call.args[1:] else None)
+    elif (name, position) == ("setattr", 2) and (attribute := text_of(call.args[1])):
+        yield from storage.set_attribute(references, module, call.args[0], attribute, held)
+    elif name in ("types.SimpleNamespace", "argparse.Namespace", "dataclasses.replace") and argument.keyword:
+        yield from storage.set_field(references, Place(module, call), None, argument.keyword, held)
+    else:
+        yield Fact(Use.PASSED, module, call, held, dotted, argument)

@@ -1,4 +1,4 @@
-"""What one step of the flow yields: further places that hold the value, and facts for the rules to judge."""
+"""What the flow carries, and the facts that it yields for the rules to judge."""
 
 from __future__ import annotations
 
@@ -8,28 +8,38 @@ from enum import Enum
 from typing import NamedTuple
 
 from avgfix.analysis.semantic.arguments import Argument
-from avgfix.analysis.semantic.tracked import Slot, Tracked
+from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
 
 ITERATED = "__iter__"
 
 
+class Held(NamedTuple):
+    """How an expression holds the value that is followed."""
+
+    is_sure: bool = True  # if not, it came by way of a name that something else may have too
+    table: Place | None = None  # the expression is this literal table, and not the value itself
+    entry: ast.AST | None = None  # where the value stands in that table
+
+    def doubted(self, is_doubtful: bool = True) -> Held:
+        return self._replace(is_sure=False) if is_doubtful else self
+
+
 class Use(Enum):
-    TESTED = "it is compared, or tested for truth"
+    TESTED = "it is compared, printed, or tested for truth"
     IDENTIFIED = "it is compared with `is`"
-    PRINTED = "the node is text that was made from it"
     CALLED = "the node is a call of it"
     OPENED = "the node reads its attribute or item `detail`, which is None if that is not known"
     STORED = "it is assigned to the attribute `detail`"
-    PASSED = "it is an argument of the library function `detail`, or with None of a callee that is not known"
-    ESCAPED = "it cannot be followed, for the reason in `detail`"
+    PASSED = "it is an argument of the library function `detail`, or with None of a method that the tree lacks"
+    LOST = "it cannot be followed, for the reason in `detail`"
 
 
 class Fact(NamedTuple):
     use: Use
     module: Module
     node: ast.AST
-    value: Tracked
+    held: Held
     detail: str | None = None
     argument: Argument | None = None
 
@@ -39,30 +49,12 @@ class Carry(NamedTuple):
 
     module: Module
     node: ast.AST
-    value: Tracked | None
+    held: Held
 
 
-class Bind(NamedTuple):
-    """A variable, a parameter or the name of a function can hold the value."""
-
-    module: Module
-    node: ast.AST
-    value: Tracked
+Events = Iterator[Fact | Carry]
 
 
-Events = Iterator[Fact | Carry | Bind]
-
-
-def escape(module: Module, node: ast.AST, value: Tracked, cause: str) -> Fact:
-    """`cause` goes on from the value's name: "AVG" + " is packed too deeply"."""
-    return Fact(Use.ESCAPED, module, node, value, cause)
-
-
-def elements(module: Module, node: ast.AST, value: Tracked) -> Iterator[Fact | Tracked]:
-    """Yield what iterating over an expression gives, or a fact if the value is not in a container."""
-    if value.outer in (Slot.ITEM, Slot.KEY):
-        yield value.unpacked()
-    elif not value.layers:
-        yield Fact(Use.OPENED, module, node, value, ITERATED)
-    elif value.outer is Slot.RESULT:
-        yield escape(module, node, value, "is returned by something that is iterated over")
+def lost(module: Module, node: ast.AST, held: Held, cause: str, argument: Argument | None = None) -> Fact:
+    """`cause` goes on from the value's name: "AVG" + " is given to an operator"."""
+    return Fact(Use.LOST, module, node, held, cause, argument)

@@ -1,76 +1,127 @@
-"""The flow engine: follows a value from a source, and yields a fact for each thing that happens to it.
+"""Follows a value from its source along the ordinary ways, and yields a fact for each thing that happens to it.
 
-Nothing is dropped for being unsure. Doubt lowers the value's certainty, and what cannot be followed is an escape.
+The ordinary ways are variables, conditionals, defaults, parameters, returns, attributes and literal tables.
+Anywhere else the value is lost, which is a fact too.
 """
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
-from weakref import WeakKeyDictionary
 
-from avgfix.analysis.semantic.facts import Bind, Carry, Events, Fact, escape
-from avgfix.analysis.semantic.steps import Steps
-from avgfix.analysis.semantic.tracked import Certainty, Tracked
+from avgfix.analysis.semantic import calls, storage, tables
+from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost
+from avgfix.analysis.semantic.references import References
 from avgfix.analysis.syntax.module import Module
-
-TOO_WIDE = "spreads too widely to follow"
-
-_MAX_LAYERS = 5
-# An attribute with a common name can lead everywhere. So a value is followed beyond the files of its sources only while
-# the region's work, or else this flow's own, is within a limit: about 5 s and 0.2 s. A sure one has some steps more.
-_REGIONS_WORK, _OWN_WORK, _SURE_STEPS = 100_000, 4000, 20
+from avgfix.analysis.syntax.nodes import bound_name, default_of, last_name
 
 
 class Flow:
     """Iterate over it for the facts. `add` may be called meanwhile, for a value that a fact gives rise to."""
 
-    def __init__(self, steps: Steps, passes: Callable[[Module, ast.AST, Tracked], bool] | None = None) -> None:
-        """`passes` is asked before each step, and can end a path."""
-        self._steps, self._passes = steps, passes
-        # Depth first and lazy, so that a file can be freed as soon as its paths have ended.
+    def __init__(self, references: References, goes_on: Callable[[Carry], bool] = lambda carry: True) -> None:
+        """`goes_on` is asked before each step, and can end a path."""
+        self._references, self._goes_on = references, goes_on
         self._pending: list[Events] = []
-        self._seen: WeakKeyDictionary[Module, set[tuple[type, ast.AST, Tracked]]] = WeakKeyDictionary()
-        self._homes: set[str] = set()
-        self._steps_in_grace = 0
-        self._work_at_start: int | None = None
+        self._seen: set[Carry] = set()
 
-    def add(self, module: Module, node: ast.AST, value: Tracked) -> Flow:
-        if self._work_at_start is None:
-            self._homes.add(module.path)
-        self._pending.append(iter([Carry(module, node, value)]))
+    def add(self, module: Module, node: ast.AST, held: Held = Held()) -> Flow:  # noqa: B008
+        self._pending.append(iter([Carry(module, node, held)]))
         return self
 
     def __iter__(self) -> Iterator[Fact]:
-        self._work_at_start = self._steps.references.project.work
         while self._pending:
-            match next(self._pending[-1], None):
-                case None:
-                    self._pending.pop()
-                case Fact() as fact:
-                    yield fact
-                case (module, node, Tracked() as value) as event:
-                    seen = self._seen.setdefault(module, set())
-                    if (type(event), node, value) not in seen:
-                        seen.add((type(event), node, value))
-                        self._pending.append(self._advance(module, node, value, is_binding=isinstance(event, Bind)))
+            event = next(self._pending[-1], None)
+            if event is None:
+                self._pending.pop()
+            elif isinstance(event, Fact):
+                yield event
+            elif event not in self._seen:
+                self._seen.add(event)
+                if self._goes_on(event):
+                    self._pending.append(_step(self._references, *event))
 
-    def _is_over_the_limit(self, module: Module, value: Tracked) -> bool:
-        references = self._steps.references
-        regions, own = (
-            references.project.work - start for start in (references.work_at_start, self._work_at_start or 0)
-        )
-        if module.path in self._homes or regions <= _REGIONS_WORK or own <= _OWN_WORK:
-            return False
-        self._steps_in_grace += value.certainty is Certainty.SURE
-        return value.certainty < Certainty.SURE or self._steps_in_grace > _SURE_STEPS
 
-    def _advance(self, module: Module, node: ast.AST, value: Tracked, *, is_binding: bool) -> Events:
-        if self._is_over_the_limit(module, value):
-            yield escape(module, node, value, TOO_WIDE)
-        elif len(value.layers) > _MAX_LAYERS:
-            yield escape(module, node, value, "is packed too deeply in containers to follow")
-        elif is_binding:
-            yield from self._steps.read_variable(module, node, value)
-        elif not self._passes or self._passes(module, node, value):
-            yield from self._steps.step(module, node, value)
+def is_only_looked_at(references: References, module: Module, node: ast.AST) -> bool:
+    facts = Flow(references).add(module, node)
+    uses = (fact.use in (Use.TESTED, Use.IDENTIFIED) or fact.detail == "name" for fact in facts)
+    return next(uses, False) and all(uses)
+
+
+def _step(references: References, module: Module, node: ast.AST, held: Held) -> Events:
+    """Go from an expression that holds the value to the node around it."""
+    tested = Fact(Use.TESTED, module, node, held)
+    match parent := module.parent[node]:
+        case ast.Expr() | ast.arg():
+            pass
+        case ast.FunctionDef(returns=annotation) | ast.AnnAssign(annotation=annotation) if node is annotation:
+            pass
+        case ast.IfExp(test) if node is test:
+            yield tested
+        case ast.BoolOp(ast.And(), [*guards, _]) if node in guards:
+            yield tested
+        case ast.IfExp() | ast.BoolOp() | ast.Await():
+            yield Carry(module, parent, held)
+        case ast.If() | ast.While() | ast.Assert() | ast.UnaryOp() | ast.FormattedValue():
+            yield tested
+        case ast.match_case() | ast.MatchValue() | ast.MatchClass():
+            yield tested
+        case ast.Match(_, cases) if not any(_captures(case.pattern) for case in cases):
+            yield tested
+        case ast.BinOp(ast.Constant(str()), ast.Mod()):
+            yield tested
+        case ast.Compare(left, operators, others):
+            is_identity = any(isinstance(operator, ast.Is | ast.IsNot) for operator in operators)
+            has_constant = any(isinstance(side, ast.Constant) for side in (left, *others))
+            yield tested._replace(use=Use.IDENTIFIED) if is_identity and not has_constant else tested
+
+        case ast.Assign(targets):
+            for target in targets:
+                yield from storage.assign(references, module, target, held)
+        case ast.AnnAssign(target):
+            yield from storage.assign(references, module, target, held)
+        case ast.NamedExpr(target):
+            yield Carry(module, parent, held)
+            yield from storage.assign(references, module, target, held)
+        case ast.arguments(positional_only, ordinary, _, keyword_only):
+            for parameter in (*positional_only, *ordinary, *keyword_only):
+                if default_of(parent, parameter) is node:
+                    yield from storage.read_variable(references, module, parameter, held)
+        case ast.Return():
+            yield from storage.give_back(references, module, node, held)
+        case ast.Lambda() if getattr(module.parent[parent], "arg", None) == "default_factory":
+            factory_user = module.parent[module.parent[parent]]
+            is_field = last_name(factory_user).lower() == "field"
+            yield Carry(module, factory_user, held) if is_field else lost(module, node, held, "is made by a factory")
+
+        case ast.Tuple() | ast.List() | ast.Set() | ast.Dict():
+            yield tables.put(module, parent, node, held)
+        case ast.Subscript(_, key) if node is key:
+            is_plain = references.resolver.is_surely(module, parent.value, "builtins.dict()".__eq__)
+            is_look_up = is_plain and isinstance(parent.ctx, ast.Load)
+            yield tested if is_look_up else lost(module, parent, held, "is used as a key")
+        case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
+            yield tested
+        case ast.Subscript(_, key):
+            yield from tables.look_up(module, parent, key, held)
+        case ast.Attribute():
+            yield from storage.open_attribute(references, module, parent, held)
+        case ast.comprehension(_, iterable) if node is not iterable:
+            yield tested
+        case ast.For() | ast.comprehension():
+            yield from storage.loop_over(references, module, node, held)
+
+        case ast.Call(function) if node is function:
+            yield lost(module, parent, held, "is called") if held.table else Fact(Use.CALLED, module, parent, held)
+        case ast.Call():
+            yield from calls.receive(references, module, parent, node, held)
+        case ast.keyword() | ast.Starred() if isinstance(call := module.parent[parent], ast.Call):
+            yield from calls.receive(
+                references, module, call, node if isinstance(parent, ast.keyword) else parent, held
+            )
+        case _:
+            yield lost(module, node, held, "is used in a way that cannot be followed")
+
+
+def _captures(pattern: ast.pattern) -> bool:
+    return any(bound_name(part) for part in ast.walk(pattern) if isinstance(part, ast.pattern))

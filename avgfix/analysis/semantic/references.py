@@ -1,53 +1,69 @@
-"""Works forwards from a definition to the places that read it, across files."""
+"""Searches the tree: for the readers of a variable or an attribute, for methods by name, and for subclasses."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
-from functools import cache
 
 from avgfix.analysis.project.project import Project, stem_of
-from avgfix.analysis.project.triggers import NOT_PROSE, Trigger, attribute, word
+from avgfix.analysis.project.triggers import NOT_PROSE, Trigger, attribute, member, taken_from_elsewhere, word
+from avgfix.analysis.semantic.arguments import arguments_of, parameters_for
 from avgfix.analysis.semantic.resolver import Resolver
-from avgfix.analysis.semantic.tracked import Certainty
-from avgfix.analysis.semantic.values import UNKNOWN, Defined, External, Instance, Namespace, Place, Value, Values
+from avgfix.analysis.semantic.values import (
+    UNKNOWN,
+    Defined,
+    External,
+    Instance,
+    Namespace,
+    Place,
+    Value,
+    Values,
+    class_of,
+    is_standard,
+    union,
+)
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import Function, base_of, bound_name
+from avgfix.analysis.syntax.nodes import Function, base_of, bound_name, decorated, default_of
 
-Reader = tuple[Place, Certainty]
+Reader = tuple[Place, bool]  # a read, and whether it surely is of the thing sought
+
+_COMMON = 40  # files. A name that more of them use would cost too much to follow.
+_FEW = 5  # files, which are parsed without a second look
+
+
+class TooCommonError(Exception):
+    """Too many files use a name."""
 
 
 class References:
-    """Searches for a value at some certainty. Only a sure value makes a broken file an error."""
+    def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
+        self.project, self.resolver = project, Resolver(project, library_has)
 
-    def __init__(self, project: Project, library_has: Callable[[str], bool], faint_reach: Trigger) -> None:
-        """A faint value is sought only in the files that hold `faint_reach`, or a string would lead everywhere."""
-        self.project, self._faint_reach = project, faint_reach
-        self.work_at_start = project.work
-        self.resolver = Resolver(project, library_has)
-
-    def modules_with(self, trigger: Trigger, near: Module, certainty: Certainty) -> Iterator[Module]:
-        """Yield a module, and then the others around it that hold a trigger."""
-        triggers = (self._faint_reach, trigger) if certainty is Certainty.FAINT else (trigger,)
-        paths = (path for path in self.project.holding(near.path, *triggers) if path != near.path)
+    def modules_with(self, near: Module, *triggers: Trigger, is_limited: bool = True) -> Iterator[Module]:
+        """Yield a module, and then the others around it that hold the triggers."""
+        paths = [path for path in self.project.holding(near.path, *triggers) if path != near.path]
         yield near
-        yield from self.project.modules(paths, may_hold_site=certainty is Certainty.SURE)
+        if is_limited and len(paths) > _COMMON:
+            raise TooCommonError
+        yield from self.project.modules(paths)
 
     # Variables
 
-    def spelled(self, name: str, module: Module, *, is_exported: bool, certainty: Certainty) -> Iterator[Place]:
+    def spelled(self, name: str, module: Module, *, is_exported: bool = False) -> Iterator[Place]:
         """Yield each read of a name, or of one that an import gives it. An exported one is sought in other files."""
         region = self.project.layout.region
         pending, seen = [(name, module, is_exported)], set()
         while pending:
             name, near, everywhere = pending.pop()
-            for reader in self.modules_with(word(name, NOT_PROSE), near, certainty) if everywhere else [near]:
+            triggers = [word(name, NOT_PROSE)]
+            if everywhere and len(self.project.holding(near.path, *triggers)) > _FEW:
+                triggers.append(taken_from_elsewhere(name))
+            for reader in self.modules_with(near, *triggers, is_limited=False) if everywhere else [near]:
                 if (name, reader.path, everywhere) in seen:
                     continue
                 seen.add((name, reader.path, everywhere))
-                yield from (
-                    Place(reader, node) for node in (*reader.loads.get(name, ()), *reader.attribute_reads(name))
-                )
+                for node in (*reader.loads.get(name, ()), *reader.attribute_reads(name)):
+                    yield Place(reader, node)
                 for alias in reader.aliases:
                     if alias.name == name and isinstance(reader.parent[alias], ast.ImportFrom):
                         is_visible = not isinstance(reader.owner(alias), Function)
@@ -55,102 +71,117 @@ class References:
                         if bound_name(alias) != name or leaves_region:
                             pending.append((bound_name(alias), reader, is_visible))
 
-    def readers(self, binding: Place, certainty: Certainty) -> Iterator[Reader]:
+    def readers(self, binding: Place) -> Iterator[Reader]:
         """Yield the names, and modules' attributes, that can read what a binding sets."""
         module, node = binding
         name, scope = bound_name(node), module.owner(node)
         if scope is not module.tree:
-            uses = module.loads_in(scope, name)
-            yield from (
-                (Place(module, use), Certainty.SURE) for use in uses if node in self.resolver.bindings(module, use)
-            )
+            for use in module.loads_in(scope, name):
+                if node in self.resolver.bindings(module, use):
+                    yield Place(module, use), True
             return
-        for place in self.spelled(name, module, is_exported=True, certainty=certainty):
+        for place in self.spelled(name, module, is_exported=True):
             if binding in self.resolver.definitions(*place):
-                yield place, Certainty.SURE
-            elif self._may_read_unseen(place, module, name, binding):
-                yield place, Certainty.DOUBTFUL
+                yield place, True
+            elif self._may_read_unseen(place, binding):
+                yield place, False
 
-    def _may_read_unseen(self, read: Place, home: Module, name: str, binding: Place) -> bool:
+    def _may_read_unseen(self, read: Place, binding: Place) -> bool:
         """Tell whether a read may get at a global by a route that cannot be resolved."""
-        stem, values = stem_of(home.path), self.resolver.values(*read)
-        if any(isinstance(value, External) and f".{value.name}".endswith(f".{stem}.{name}") for value in values):
+        stem, name = stem_of(binding.module.path), bound_name(binding.node)
+        if any(f".{dotted}".endswith(f".{stem}.{name}") for dotted in self.resolver.names(*read)):
             return True  # an import by a name that only the launcher knows
-        if isinstance(read.node, ast.Name):  # an import in a class body, read as the class's attribute, comes below
+        if isinstance(read.node, ast.Name):
             return False
-        is_unknown = self.resolver.values(read.module, base_of(read.node)) >= UNKNOWN
-        if is_unknown and word(stem).is_in(read.module.source.data):
-            return True  # the module itself has been passed around
-        aliases = (node for node in read.module.aliases if isinstance(read.module.scope(node), ast.ClassDef))
-        chains = (self.resolver.chase(read.module, [alias], bound_name(alias)) for alias in aliases)
-        return any(binding in chain.links for chain in chains)
+        # The module itself has been passed around, or a class has imported the name.
+        return self.resolver.values(*read) >= UNKNOWN and word(stem).is_in(read.module.source.data)
 
-    # Classes
+    # Objects
 
     def subclasses(self, owner: Place) -> list[Place]:
-        if "subclasses" not in (memo := owner.module.memo.setdefault(owner.node, {})):
-            memo["subclasses"] = found = []
-            parents = [owner] if isinstance(owner.node, ast.ClassDef) else []
-            for parent in parents:
-                name = bound_name(parent.node)
-                for module, node in self.spelled(name, parent.module, is_exported=True, certainty=Certainty.DOUBTFUL):
+        if (owner.node, "subclasses") not in owner.module.memo:
+            found = [owner]
+            for parent in found:
+                for module, node in self.spelled(bound_name(parent.node), parent.module, is_exported=True):
                     child = Place(module, module.statement(node))
-                    if child not in parents and parent in self.resolver.lineage(child):
-                        parents.append(child)
-            found += parents[1:]
-        subclasses: list[Place] = memo["subclasses"]
+                    if child not in found and parent in self.resolver.lineage(child):
+                        found.append(child)
+            owner.module.memo[owner.node, "subclasses"] = found[1:]
+        subclasses: list[Place] = owner.module.memo[owner.node, "subclasses"]
         return subclasses
 
-    def family(self, owner: Place) -> set[Place]:
-        """Return the classes that can share an instance with this one."""
-        return {place for child in (owner, *self.subclasses(owner)) for place in self.resolver.lineage(child)}
-
-    def field_readers(self, owner: Place | None, name: str, near: Module, certainty: Certainty) -> Iterator[Reader]:
-        """Yield the reads that may be of a class's attribute. An owner of None stands for an unknown object."""
-
-        @cache
-        def if_unknown() -> Certainty:
-            modules = self.modules_with(word(name, NOT_PROSE), near, certainty)
-            is_unique = certainty is Certainty.SURE and not any(
-                self._has_namesake(item, owner, name) for item in modules
-            )
-            return Certainty.SURE if is_unique else Certainty.DOUBTFUL
-
-        for module in self.modules_with(attribute(name), near, certainty):
-            for node in module.attribute_reads(name):
-                verdicts = self.verdicts(self.resolver.values(module, base_of(node)), owner, name)
-                if verdicts - {False}:
-                    yield Place(module, node), Certainty.SURE if True in verdicts else if_unknown()
-
-    def verdicts(self, receivers: Values, owner: Place | None, name: str) -> set[bool | None]:
-        """Tell for each of some objects whether its attribute is the owner's. None means that it may be."""
-        return {self._verdict(receiver, owner, name) for receiver in receivers or UNKNOWN}
-
-    def _verdict(self, receiver: Value, owner: Place | None, name: str) -> bool | None:
-        if isinstance(receiver, External | Namespace):
-            return None if owner is None and isinstance(receiver, Namespace) else False
-        if owner is None or not isinstance(receiver, Instance | Defined):
+    def _is_instance(self, value: Value, owner: Place | None) -> bool | None:
+        """Tell whether an object is of the owner's class, or of one that shares instances with it. None is maybe."""
+        if isinstance(value, External | Namespace):
+            return None if owner is None and isinstance(value, Namespace) else False
+        if owner is None or not isinstance(value, Instance | Defined):
             return None
-        lineage = self.resolver.lineage(receiver.place)
-        if owner in lineage or receiver.place in self.resolver.lineage(owner):
+        if owner in self.resolver.lineage(value.place) or value.place in self.resolver.lineage(owner):
             return True
-        has_its_own = any(self._defines(place, name) for place in lineage)
-        return False if has_its_own and receiver.place not in self.family(owner) else None
+        return None if any(value.place in self.resolver.lineage(child) for child in self.subclasses(owner)) else False
 
-    def _defines(self, owner: Place, name: str) -> bool:
-        module = owner.module
-        stores = (base for base, _ in module.attribute_stores(name) if owner.node in module.ancestors(base))
-        return bool(module.bindings_in(owner.node, name)) or any(
-            Instance(owner) in self.resolver.values(module, base) for base in stores
-        )
-
-    def _has_namesake(self, module: Module, owner: Place | None, name: str) -> bool:
-        """Tell whether a file has a class, unrelated to the owner, with an attribute of this name."""
-        nodes = (*module.bindings.get(name, ()), *(base for base, _ in module.attribute_stores(name)))
-        classes = {
-            Place(module, outer)
-            for node in nodes
-            for outer in module.ancestors(node)
-            if isinstance(outer, ast.ClassDef)
+    def verdicts(self, module: Module, receiver: ast.AST, owner: Place | None) -> set[bool | None]:
+        return {self._is_instance(value, owner) for value in self.resolver.values(module, receiver) or UNKNOWN} - {
+            False
         }
-        return any(self._defines(place, name) and not self._verdict(Instance(place), owner, name) for place in classes)
+
+    def attribute_readers(self, near: Module, owner: Place | None, name: str) -> Iterator[Reader]:
+        """Yield the reads that may be of a class's attribute. An owner of None stands for an unknown object."""
+        for module in self.modules_with(near, attribute(name)):
+            for node in module.attribute_reads(name):
+                if verdicts := self.verdicts(module, base_of(node), owner):
+                    yield Place(module, node), True in verdicts
+
+    def methods(self, near: Module, receiver: ast.AST, name: str) -> Values:
+        """Return what the tree defines or stores under a name, which an object may have."""
+        found: list[Values] = []
+        if name.startswith("__"):  # every class has some of these, so go by the object's relatives
+            classes = [value.place for value in self.resolver.values(near, receiver) if isinstance(value, Instance)]
+            relatives = [relative for owner in classes for relative in self.subclasses(owner)]
+            return union(self.resolver.member(Instance(relative), name) for relative in relatives) - UNKNOWN
+        for module in self.modules_with(near, member(name)):
+            for binding in module.bindings.get(name, ()):
+                owner = Place(module, module.owner(binding))
+                if isinstance(owner.node, ast.ClassDef) and self.verdicts(near, receiver, owner):
+                    found.append(self.resolver.class_attribute(Instance(owner), Place(module, binding)))
+            for _, value in module.attribute_stores(name):
+                stored = self.resolver.values(module, value) if value else UNKNOWN
+                # A function that is put on a class gets the instance as its first argument.
+                found += [stored, frozenset(Defined(item.place, True) for item in stored if isinstance(item, Defined))]
+        return union(found)
+
+    def origins(self, module: Module, node: ast.AST, depth: int = 3) -> Values:
+        """Return an expression's values and, as far as a short search shows, what is passed or stored there.
+
+        What a library's call returns is an External here, though it may also be an object of the tree's.
+        """
+        values = self.resolver.values(module, node) or UNKNOWN
+        if not depth or not values >= UNKNOWN:
+            return values
+        if isinstance(node, ast.Call):
+            makers = (name for name in self.resolver.names(module, node.func) if not is_standard(name))
+            return values | {External(f"{name}()") for name in makers}
+        return values | union(self.origins(*place, depth - 1) for place in self._assigned(module, node))
+
+    def _assigned(self, module: Module, node: ast.AST) -> Iterator[Place]:
+        if isinstance(node, ast.Attribute):
+            yield from (Place(module, value) for _, value in module.attribute_stores(node.attr) if value)
+        for binding in self.resolver.bindings(module, node) if isinstance(node, ast.Name) else ():
+            if isinstance(binding, ast.arg):
+                yield from self._arguments_for(module, binding)
+            elif value := module.assigned_to(binding):
+                yield Place(module, value)
+
+    def _arguments_for(self, module: Module, parameter: ast.arg) -> Iterator[Place]:
+        function = module.scope(parameter)
+        assert isinstance(function, Function)
+        owner = class_of(module, function)
+        name = bound_name(owner.node if owner and bound_name(function) == "__init__" else function)
+        is_bound = owner is not None and not decorated(function, "staticmethod")
+        if default := default_of(function.args, parameter):
+            yield Place(module, default)
+        paths = self.project.holding(module.path, word(name, rb"\(")) if name else []
+        for caller in self.project.modules(paths, may_hold_site=False) if len(paths) <= _FEW else [module]:
+            for argument in (argument for call in caller.calls_of(name) for argument in arguments_of(call)):
+                if parameter in parameters_for(argument, function.args, is_bound=is_bound):
+                    yield Place(caller, argument.node)

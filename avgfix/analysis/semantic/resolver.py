@@ -66,9 +66,8 @@ class Resolver(Names):
         exporters = filter(None, map(self.module_of, self.values(module, base) if base else ()))
         return {link for home in exporters for link in self.chase(home, self.exports(home, name), name).links}
 
-    def _remembered(self, module: Module, question: object, compute: Callable[[], Values]) -> Values:
+    def _remembered(self, module: Module, key: object, compute: Callable[[], Values]) -> Values:
         """Answer each question once. An answer found inside a cycle may lack values, so it lasts for one query only."""
-        key = (type(self), question)
         for answers in (module.memo, self._provisional or {}):
             if key in answers:
                 known: Values = answers[key]
@@ -105,6 +104,8 @@ class Resolver(Names):
                 return only(Defined(Place(module, node)))
             case ast.Subscript(base, key) if "sys.modules" in self.names(module, base):
                 return self._imported_by_name(module, key)
+            case ast.JoinedStr():
+                return only(External("builtins.str()"))
             case ast.Constant(constant):
                 return NOTHING if constant is None else only(External(f"builtins.{type(constant).__name__}()"))
         return only(External(f"builtins.{_DISPLAYS[type(node)]}()")) if type(node) in _DISPLAYS else UNKNOWN
@@ -129,9 +130,7 @@ class Resolver(Names):
         if isinstance(binding, Definition):
             return only(Defined(Place(module, binding)))
         if isinstance(binding, ast.arg):
-            return self._remembered(module, binding, lambda: self._parameter(module, binding))
-        if isinstance(parent, ast.AnnAssign) and not parent.value:
-            return self._annotated(module, parent.annotation) or UNKNOWN
+            return _parameter(module, binding)
         value = module.assigned_to(binding)
         return self.values(module, value) if value else UNKNOWN
 
@@ -156,16 +155,16 @@ class Resolver(Names):
             case External(name), _ if name in _MAKES_ITS_OWN or name.startswith(f"{PLUGIN}.with_"):
                 return only(External(f"{name}()"))
             case Defined(place), _ if isinstance(place.node, ast.ClassDef):
-                instance = only(Instance(place, is_exact=last_name(call) == place.node.name))
+                instance = only(Instance(place))
                 return instance | UNKNOWN if self.class_bindings(place, "__new__") else instance
             case Defined(place), _ if not self.opaque_decorator(place):
-                return self.returned(*place)
+                return self._returned(*place)
         return UNKNOWN
 
     def _super(self, owner: Place) -> Values:
-        return frozenset(Instance(base, is_exact=True) for base in self._bases(owner)) or UNKNOWN
+        return frozenset(map(Instance, self._bases(owner))) or UNKNOWN
 
-    def returned(self, module: Module, function: ast.AST) -> Values:
+    def _returned(self, module: Module, function: ast.AST) -> Values:
         def compute() -> Values:
             exits = [node for node in ast.walk(function) if isinstance(node, ast.Return | ast.Yield | ast.YieldFrom)]
             exits = [node for node in exits if module.scope(node) is function]
@@ -186,37 +185,8 @@ class Resolver(Names):
         return None
 
     def _is_transparent(self, decorator: str) -> bool:
-        return is_foreign(decorator.partition(".")[0]) and "singledispatch" not in decorator
-
-    # Parameters
-
-    def _parameter(self, module: Module, parameter: ast.arg) -> Values:
-        function = module.scope(parameter)
-        assert isinstance(function, Function)
-        owner = class_of(module, function)
-        is_first = [*function.args.posonlyargs, *function.args.args][:1] == [parameter]
-        if owner and is_first and not decorated(function, "staticmethod"):
-            return self._own_class(owner) if decorated(function, "classmethod") else only(Instance(owner))
-        declared = self._annotated(module, parameter.annotation) if parameter.annotation else NOTHING
-        return declared or self._passed(module, function, parameter)
-
-    def _annotated(self, module: Module, annotation: ast.expr) -> Values:
-        """Return instances of the tree's classes that an annotation names, if it names nothing else."""
-        parts = [annotation]
-        while isinstance(last := parts[-1], ast.BinOp) or (
-            isinstance(last, ast.Subscript) and last_name(last.value) == "Optional"
-        ):
-            parts[-1:] = [last.right, last.left] if isinstance(last, ast.BinOp) else [last.slice]
-        named = union(
-            self._bound_values(module, self.exports(module, name), name)
-            if (name := text_of(part))
-            else self.values(module, part)
-            for part in parts
-        )
-        classes = [
-            place for place in classes_in(named) if "Protocol" not in map(last_name, getattr(place.node, "bases", ()))
-        ]
-        return frozenset(map(Instance, classes)) if len(classes) == len(named) else NOTHING
+        top = decorator.partition(".")[0]
+        return (is_foreign(top) or top == "typing_extensions") and "singledispatch" not in decorator
 
     # Members
 
@@ -266,7 +236,7 @@ class Resolver(Names):
     def class_attribute(self, receiver: Defined | Instance, binding: Place) -> Values:
         module, node = binding
         if decorated(node, "property", "cached_property"):
-            return self.returned(module, node)
+            return self._returned(module, node)
         values = self._bound_values(module, [node], bound_name(node))
         takes_self = isinstance(receiver, Instance) and not decorated(node, "staticmethod")
         is_bound = takes_self or decorated(node, "classmethod")
@@ -277,10 +247,13 @@ class Resolver(Names):
             for value in values
         )
 
-    # What only a search of the tree can tell. `Thorough` makes that search.
 
-    def _passed(self, module: Module, function: Function, parameter: ast.arg) -> Values:
+def _parameter(module: Module, parameter: ast.arg) -> Values:
+    """Only `self` and `cls` are known. An annotation proves nothing, since any object with those methods will do."""
+    function = module.scope(parameter)
+    assert isinstance(function, Function)
+    owner = class_of(module, function)
+    is_first = [*function.args.posonlyargs, *function.args.args][:1] == [parameter]
+    if not (owner and is_first) or decorated(function, "staticmethod"):
         return UNKNOWN
-
-    def _own_class(self, owner: Place) -> Values:
-        return only(Defined(owner))
+    return only(Defined(owner) if decorated(function, "classmethod") else Instance(owner))

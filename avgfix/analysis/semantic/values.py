@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -40,10 +41,9 @@ class Defined:
 
 @dataclass(frozen=True)
 class Instance:
-    """An instance of a class of the tree or, unless it is exact, of a subclass."""
+    """An instance of a class of the tree, or of a subclass."""
 
     place: Place
-    is_exact: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,10 @@ def only(value: Value) -> Values:
 
 def external_names(values: Values) -> set[str]:
     return {value.name for value in values if isinstance(value, External)}
+
+
+def is_standard(dotted: str) -> bool:
+    return dotted.partition(".")[0] in sys.stdlib_module_names
 
 
 def in_order(values: Values) -> list[Value]:

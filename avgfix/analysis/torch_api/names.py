@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from avgfix.analysis.semantic.arguments import Argument
 from avgfix.tree.stamp import PLUGIN, helper_names
 
 FORCE_SUM = "set_force_sum_reduction_for_comms"  # torch's method, and the plugin's function
@@ -14,6 +15,9 @@ class Collective(NamedTuple):
     name: str
     op_position: int
     op_keyword: str = "op"
+
+    def takes_as_op(self, argument: Argument) -> bool:
+        return argument.may_be(self.op_position, self.op_keyword)
 
 
 COLLECTIVES = {
@@ -42,6 +46,7 @@ FUNCTIONAL = {
     )
 }
 FLAT_SCATTERS = {"reduce_scatter_tensor", "reduce_scatter_single", "_reduce_scatter_base"}  # one collective, renamed
+_REDUCING = ("all_reduce", "reduce_scatter")
 _C10D = ("torch.distributed", "torch.distributed.distributed_c10d")
 _FUNCTIONAL_MODULES = ("torch.distributed._functional_collectives", "torch.distributed.functional_collectives")
 # torch_npu wraps torch's function. verl hands it on, and so, as a rule, does a relative module that is not at hand.
@@ -59,12 +64,28 @@ def functional(dotted: str) -> Collective | None:
     return FUNCTIONAL.get(name) if module in _FUNCTIONAL_MODULES else None
 
 
+def other_op_reader(dotted: str) -> Collective | None:
+    """Describe a function that takes an op's name and has no helper, if it is known where."""
+    name = dotted.rpartition(".")[2]
+    if name == "Partial":
+        return Collective(name, 0, "reduce_op")
+    return Collective(name, 1, "reduce_op") if "functional" in dotted and name.startswith(_REDUCING) else None
+
+
+def is_premul_sum(dotted: str) -> bool:
+    return dotted.startswith("torch.") and dotted.endswith((".PREMUL_SUM", "._make_nccl_premul_sum"))
+
+
 def is_op_enum(dotted: str) -> bool:
     return dotted.startswith("torch.") and dotted.rpartition(".")[2] in OP_ENUMS
 
 
+def is_op(dotted: str) -> bool:
+    return is_op_enum(dotted.rpartition(".")[0])
+
+
 def is_avg(dotted: str) -> bool:
-    return dotted.endswith(".AVG") and is_op_enum(dotted.removesuffix(".AVG"))
+    return dotted.endswith(".AVG") and is_op(dotted)
 
 
 def is_helper(dotted: str) -> bool:
@@ -84,9 +105,11 @@ def may_be_sharder(dotted: str) -> bool:
 
 
 def takes_op_by_name(dotted: str) -> bool:
-    """Tell whether this part of torch reads the string "avg" as an op."""
+    """Tell whether this function of torch's reads the string "avg" as an op, or this module has some that do."""
     markers = ("functional_collectives", "c10d_functional", "symm_mem", "_symmetric_memory", "Partial")
-    return dotted.startswith("torch.") and any(marker in dotted for marker in markers)
+    name = dotted.rpartition(".")[2]
+    is_inside = dotted.startswith("torch.") and any(marker in dotted for marker in markers)
+    return is_inside and any(word in name for word in (*markers, "reduce", "default", "*"))
 
 
 def is_known(dotted: str) -> bool:

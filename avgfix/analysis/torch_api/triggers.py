@@ -6,16 +6,27 @@ _NOT_ONE_OTHER_NAME = rb"(?! import (?!\w*reduce)\w+[\r\n])"
 
 AVG = word("AVG")
 AVG_TEXT = Trigger(b"vg", rb"""vg(?<=["'][aA]vg)["']""")
-AVG_NAME = Trigger(b"", rb"""["'](?:[aA]vg|AVG)["']""")
 OP_ENUM = (
     word("ReduceOp", rb"(?!\.(?:SUM|MAX|MIN|PRODUCT|BAND|BOR|BXOR|PREMUL_SUM)\b)"),
     Trigger(b"reduce_op", rb"getattr\(\s*[\w.]*\breduce_op\s*,"),
 )
 FUNCTIONAL = Trigger(b"functional", rb"functional(?:_collectives%b|(?<=c10d_functional))" % _NOT_ONE_OTHER_NAME)
-READS_OP_NAMES = (FUNCTIONAL, Trigger(b"Partial", rb"Partial\b" + NOT_PROSE), Trigger(b"symm", rb"symm(?:etric)?_mem"))
-COMMUNICATES = Trigger(b"", rb"all_reduce|reduce_scatter|Partial\(|(?:dist|distributed|funcol)\.reduce\(")
+TAKES_OP_NAMES = (
+    FUNCTIONAL,
+    Trigger(b"Partial", rb"Partial(?:\((?!\))| as )"),
+    Trigger(b"symm", rb"symm(?:etric)?_mem\b"),
+)
+_COLLECTIVE = rb"reduce(?:(?<=\ball_reduce)(?:_coalesced)?|(?<=\breduce)(?<!functools\.reduce)|_scatter\w*)\b"
+_WITH_A_PLAIN_OP = rb"\(\s*[\w.]+\s*(?:,\s*(?:(?:group|async_op)=[\w.]+|(?:op=)?[\w.]*ReduceOp\.\w+)\s*)*,?\s*\)"
+# A collective that is called with an op which may not be known, or that gets another name.
+COLLECTIVE = (
+    Trigger(b"dist", rb"\.distributed|import\b.*\bdist(?:ributed)?\b"),
+    Trigger(b"reduce", _COLLECTIVE + rb"(?!%b)(?:\s*[(,)#]| as | if | else | or |[\r\n])" % _WITH_A_PLAIN_OP),
+)
+PREMUL_SUM = (Trigger(b"PREMUL_SUM", b""), Trigger(b"_premul_sum", b""))
 
 SHARD = word("fully_shard", NOT_PROSE + rb"(?!(?<=/fully_shard)[,./])")
+SHARD_METHOD = Trigger(b"fully_shard", rb"[ \t]def\s+fully_shard\b")
 REPLICATE = Trigger(b"replicate_with_fsdp", b"")
 FORCE_SUM = Trigger(b"force_sum_reduction", rb"""[."']\s*(?:set_)?force_sum_reduction_for_comms""")
 

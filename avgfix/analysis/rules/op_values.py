@@ -1,0 +1,55 @@
+"""Works backwards from the op of a call to the ops that it can be, as far as its own file shows."""
+
+from __future__ import annotations
+
+import ast
+
+from avgfix.analysis.project.triggers import attribute_store
+from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.arguments import Argument
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import default_of
+from avgfix.analysis.torch_api import names
+
+
+def possible_ops(scan: Scan, module: Module, argument: Argument) -> set[str | None]:
+    """Return their names in lower case, with None among them if there may be others."""
+    found: set[str | None] = set() if argument.is_placed else {None}
+    pending: list[ast.AST] = [argument.node]
+    for node in pending:
+        further: list[ast.expr | None] = []
+        match node:
+            case ast.Constant(value):
+                found.add(str(value).lower())
+            case ast.IfExp(_, one, other):
+                further = [one, other]
+            case ast.BoolOp(_, options):
+                further = [*options]
+            case ast.Call(ast.Attribute(text, "lower" | "upper")) | ast.Attribute(text, "name"):
+                further = [text]
+            case ast.Attribute() | ast.Call() if scan.resolver.is_surely(module, node, names.is_op):
+                found.update(dotted.rpartition(".")[2].lower() for dotted in scan.resolver.names(module, node))
+            case ast.Name():
+                further = _assigned(scan, module, node)
+            case _:
+                further = [None]
+        found.update(None for value in further if value is None)
+        pending += [value for value in further if value and value not in pending]
+    return found
+
+
+def _assigned(scan: Scan, module: Module, variable: ast.Name) -> list[ast.expr | None]:
+    values: list[ast.expr | None] = []
+    for binding in scan.resolver.bindings(module, variable):
+        parent = module.parent[binding]
+        if isinstance(parent, ast.arguments):
+            values += [default_of(parent, binding), None]
+        else:
+            values.append(module.assigned_to(binding))
+        if module.owner(binding) is module.tree and _may_be_set_from_outside(scan, module, variable.id):
+            values.append(None)
+    return values or [None]
+
+
+def _may_be_set_from_outside(scan: Scan, module: Module, name: str) -> bool:
+    return "globals" in module.loads or bool(scan.project.holding(module.path, attribute_store(name)))
