@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from avgfix.tree.stamp import plugin_source
+from avgfix.tree.stamp import helper_names, plugin_source
 from tests.support import ROOT
 from tests.support.processes import commit_all, git
 from tests.support.trees import SITE, avgfix, found, snapshot, write
@@ -134,3 +134,11 @@ def test_a_tree_stored_by_format_1_opens(refresh, tmp_path):
     avgfix("revert", ".")
     assert (tmp_path / "verl/a.py").read_text() == SITE
     assert snapshot(tmp_path).keys() == {"pyproject.toml", "verl/__init__.py", "verl/a.py"}
+
+
+@pytest.mark.parametrize("helper", sorted(helper_names()))
+def test_an_edited_file_stays_on_record_whichever_helper_it_imports(helper, verl):
+    avgfix("apply", verl)
+    write(verl, {"a.py": f"from verl._avgfix import {helper}\n", "new.py": SITE})
+    avgfix("apply", verl)
+    assert "a.py" in json.loads((verl / ".avgfix/undo.json").read_text())["files"]

@@ -17,14 +17,11 @@ from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
-from avgfix.tree.stamp import COPY, PLUGIN, helper_names, plugin_source, read_stamp
+from avgfix.tree.stamp import COPY, PLUGIN, helper_origins, plugin_source, read_stamp
 
 Needs = Mapping[str, Iterable[str]]  # the helpers that patched code calls, and the keywords that it gives each
 
 _LICENCE = re.compile(rb"(?im)^#.*\b(?:copyright|licen[cs]e)")
-_HELPER_IMPORT = re.compile(
-    rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(sorted(helper_names()))})\b".encode()
-)
 
 
 def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -> bytes | None:
@@ -57,9 +54,8 @@ def starts_with_a_licence(data: bytes) -> bool:
 
 def other_helpers(project: Project) -> Iterator[str]:
     """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
-    users = {path for text in ("_avg", "safe_", "force_sum") for path in project.holding_anywhere(text)}
-    for path in sorted(users & project.files.targets):
-        origins = set(map(bytes.decode, _HELPER_IMPORT.findall(project.read(path))))
+    for path in sorted(project.files.targets):
+        origins = set() if project.is_helper(path) else helper_origins(project.searchable(path))
         copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
         is_script = copies or not project.layout.packages_around(os.path.dirname(path))
         expected = {project.helper} if project.helper else {*copies, PLUGIN if is_script else None}

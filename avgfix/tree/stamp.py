@@ -35,9 +35,16 @@ def plugin_source() -> bytes:
 
 @cache
 def helper_names() -> frozenset[str]:
-    """Return the plugin's `__all__`, without importing torch."""
+    """Return the plugin's `__all__`, without importing torch. It is the one list of the helpers."""
     listed = plugin_source().partition(b"__all__ = [")[2].partition(b"]")[0]
     return frozenset(re.findall(r"\w+", listed.decode()))
+
+
+def helper_origins(data: bytes) -> set[str]:
+    """Return the modules that a file imports any helper from."""
+    helpers = [name for name in sorted(helper_names()) if name.encode() in data]
+    statement = rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(helpers)})\b"
+    return set(map(bytes.decode, re.findall(statement.encode(), data))) if helpers else set()
 
 
 def current_revision() -> int:

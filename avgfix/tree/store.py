@@ -14,11 +14,11 @@ from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, is_within, upwards
 from avgfix.tree.records import Record, Records
+from avgfix.tree.stamp import COPY, helper_origins, read_stamp
 from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep
 from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes
 
-_COPY = "_avgfix.py"
-_HOLDS_PATCH = re.compile(rb"# avgfix plugin:|import[\s(]+(?:all_reduce_avg|safe_\w*reduce|\w+_force_sum)")
+_COPY = f"{COPY}.py"
 
 
 class Reverted(NamedTuple):
@@ -80,7 +80,7 @@ def apply(changes: Sequence[Change], roots: Sequence[str], *, starts_records: bo
                 data, owner = contents.get(path) or read_if_present(path), records.owner(undo.home, path)
                 if owner and entry.is_patched(data):
                     owner.set_contents(path, data)
-                elif not entry.is_patched(data) and not _HOLDS_PATCH.search(data or b""):
+                elif not entry.is_patched(data) and not (read_stamp(data or b"") or helper_origins(data or b"")):
                     del undo.entries[path]  # an upgrade or a checkout has taken the patch away
                     if owner and data == entry.original:
                         owner.set_row(path, entry.row)

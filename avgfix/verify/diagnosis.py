@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from avgfix.tree.stamp import helper_names
 
 SIDES = ("native", "plugin")
 DTYPES = ("fp32", "bf16", "fp16")
@@ -11,11 +14,14 @@ LARGE_VALUES, LARGE_TENSORS, DIVIDE_FACTOR = "large values", "large tensors", "d
 
 # The helpers that each collective's cases call, as far as the module under test has them.
 HELPERS = {
-    "all_reduce": ("all_reduce_avg", "safe_all_reduce"),
-    "reduce": ("safe_reduce",),
-    "reduce_scatter": ("safe_reduce_scatter_tensor", "safe_reduce_scatter_single"),
-    "FSDP2": ("set_force_sum_reduction_for_comms",),
-    "HSDP": ("set_force_sum_reduction_for_comms",),
+    collective: sorted(name for name in helper_names() if re.fullmatch(form, name))
+    for collective, form in {
+        "all_reduce": r"all_reduce_\w+|safe_all_reduce",
+        "reduce": r"reduce_avg|safe_reduce",
+        "reduce_scatter": r"(safe_)?reduce_scatter_\w+",
+        "FSDP2": r"set_\w+",
+        "HSDP": r"set_\w+",
+    }.items()
 }
 
 # From harmless to worst. An overflow is what a healthy backend gives when it sums large fp16 values first.
