@@ -41,7 +41,12 @@ def test_only_what_needs_a_person_is_suppressed_and_new_findings_still_show(tmp_
 
 @pytest.mark.parametrize(
     ("obstacle", "message"),
-    [(SITE + "(", "cannot parse"), (sides(HEAD + ' vendor.f(d.ReduceOp.AVG); """\n """')[0], "can take a comment")],
+    [
+        (SITE + "(", "cannot parse"),
+        (sides(HEAD + ' vendor.f(d.ReduceOp.AVG); """\n """')[0], "can take a comment"),
+        (sides(HEAD + " for _ in vendor.f(d.ReduceOp.AVG): pass")[0], "Split it"),
+        (sides(HEAD + " vendor.f(d.ReduceOp.AVG); x = 1")[0], "Split it"),
+    ],
 )
 def test_it_is_all_or_nothing(obstacle, message, tmp_path):
     before = snapshot(write(tmp_path, {"a.py": sides(HEAD + FORMS["plain"])[0], "b.py": obstacle}))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import tokenize
 from collections import defaultdict
@@ -9,7 +10,9 @@ from collections.abc import Iterable, Iterator
 
 from avgfix.analysis.findings import Site
 from avgfix.analysis.project.project import Project
-from avgfix.analysis.syntax.source import Edit, Source
+from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Edit
+from avgfix.codemods.edits import text_before
 from avgfix.errors import FileError, failed_check
 from avgfix.tree.change import Change
 
@@ -22,16 +25,21 @@ def with_ignores(project: Project, sites: Iterable[Site]) -> Iterator[Change]:
         if not site.fixes:
             by_path[site.path].append(site)
     for path, file_sites in by_path.items():
-        source, folder = project.load(path).source, os.path.dirname(path)
-        after = source.edited(_comments(source, file_sites))
+        module, folder = project.load(path), os.path.dirname(path)
+        source = module.source
+        after = source.edited(_comments(module, file_sites))
         if [token[:4] for token in after.tokens(*_CODE)] != [token[:4] for token in source.tokens(*_CODE)]:
             raise failed_check(path, "a suppression changed the code")
         yield Change(path, source.data, after.data, (project.layout.packages_around(folder) or [folder])[-1])
 
 
-def _comments(source: Source, sites: list[Site]) -> Iterator[Edit]:
+def _comments(module: Module, sites: list[Site]) -> Iterator[Edit]:
+    source = module.source
     # A line that ends inside a string, or in a backslash, has no such token, and cannot take a comment.
     open_lines = {token.start[0] for token in source.tokens(tokenize.NL, tokenize.NEWLINE)}
+    # A formatter splits a line that has several statements, and leaves the comment with the last.
+    statements = (node for node in module.parent if isinstance(node, ast.stmt))
+    open_lines -= {node.lineno for node in statements if text_before(source, node).strip()}
     codes = defaultdict(set)
     for finding, lines in ((site.finding, site.lines) for site in sites):
         usable = sorted(open_lines.intersection(lines), key=lambda line: (line < finding.line, line))
