@@ -162,12 +162,23 @@ def _read_toml(path: str, word: str) -> dict[str, Any]:
 
 
 def formatter_line_length(folder: str) -> int | None:
-    """Return the line length that the nearest pyproject.toml gives ruff or black."""
-    for tool in ("ruff", "black"):
+    return _other_tools_number(folder, "ruff.line-length", "black.line-length")
+
+
+def lines_after_imports(folder: str) -> int | None:
+    keys = ("ruff.lint.isort.lines-after-imports", "ruff.isort.lines-after-imports", "isort.lines_after_imports")
+    return _other_tools_number(folder, *keys)
+
+
+def _other_tools_number(folder: str, *keys: str) -> int | None:
+    """Return the first of these settings that the nearest pyproject.toml of its tool has."""
+    for tool, *path in (key.split(".") for key in keys):
         try:
-            _, table = _nearest(folder, tool) or ("", None)
+            _, value = _nearest(folder, tool) or ("", None)
         except FileError:
             return None
-        if isinstance(table, dict) and isinstance(length := table.get("line-length"), int):
-            return length
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        if isinstance(value, int) and value >= 0:
+            return value
     return None

@@ -81,6 +81,29 @@ def test_a_file_that_imports_the_verl_beside_it_shares_its_copy(folder, tmp_path
     assert list(tmp_path.rglob("_avgfix.py")) == [tmp_path / "verl/_avgfix.py"]
 
 
+def test_a_script_in_a_package_beside_verl_shares_its_copy(verl, tmp_path):
+    write(
+        tmp_path, {"tests/__init__.py": "", "tests/models/test_a.py": f'{SITE}if __name__ == "__main__":\n    pass\n'}
+    )
+    avgfix("apply", ".")
+    assert list(tmp_path.rglob("_avgfix.py")) == [verl / "_avgfix.py"]
+
+
+@pytest.mark.parametrize(
+    ("other", "text", "needs_a_fallback"),
+    [
+        ("examples/run.py", 'from utils import load\nload("data/utils.py")\n', False),
+        ("examples/run.py", 'load("../src/adapter/utils.py")\n', True),
+        ("examples/run.py", 'sys.path.append("../src/adapter")\nimport utils\n', True),
+        ("src/adapter/run.py", "import utils\n", True),
+    ],
+)
+def test_a_module_with_a_common_name(other, text, needs_a_fallback, tmp_path):
+    write(tmp_path, {"src/adapter/__init__.py": "from .utils import mean\n", "src/adapter/utils.py": SITE, other: text})
+    avgfix("apply", ".")
+    assert ("avgfix.plugin" in (tmp_path / "src/adapter/utils.py").read_text()) == needs_a_fallback
+
+
 def test_a_checkout_is_spelled_as_it_is_imported(tmp_path):
     files = {
         "setup.py": "",

@@ -117,3 +117,16 @@ def test_ruff_agrees(flags, own, tmp_path):
     run([*ruff, "check", "--isolated", "--no-cache", "--select=E,F,I", "verl/m.py"])
     run([*ruff, "format", "--isolated", "--no-cache", "--check", "verl/m.py"])
     assert "ReduceOp" not in (tmp_path / "verl/m.py").read_text()
+
+
+@pytest.mark.parametrize("setting", ["", "lines-after-imports = 2"])
+def test_a_try_after_the_imports_keeps_the_sorters_gap(setting, tmp_path):
+    source = (
+        "import torch.distributed as d\n\n\ndef f(x):\n    d.all_reduce(x, d.ReduceOp.AVG)\n    d.barrier()\n\n\nf(1)\n"
+    )
+    write(
+        tmp_path, {"pyproject.toml": f"[tool.ruff.lint.isort]\n{setting}\n", "lib/__init__.py": "", "lib/m.py": source}
+    )
+    avgfix("apply", "lib")
+    assert "try:" in (tmp_path / "lib/m.py").read_text()
+    run([sys.executable, "-m", "ruff", "check", "--no-cache", "--select=I", "lib/m.py"])

@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
+from avgfix.analysis.project.triggers import word
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, last_name, root_of
 from avgfix.codemods.package_names import PackageNames, Top
@@ -52,7 +53,7 @@ class Homes:
                 is_loaded = is_module and is_within(module.path, home)
                 waits = not is_loaded or any(module.parent[proof] is module.tree for proof in proofs)
                 return Origin((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
-        if not package:
+        if not package or (not is_module and self.project.layout.verl_beside(os.path.dirname(module.path))):
             return self._loose(module)
         relative = "." * len(os.path.relpath(module.path, package).split(os.sep)) + COPY
         if not is_module:
@@ -114,18 +115,25 @@ class Homes:
         if _imports_relatively(module) or (name == "__init__.py" and "__main__" not in module.strings):
             return True
         is_script = "__main__" in module.strings or name == "__main__.py" or not name.endswith(".py")
-        if is_script or self._names.is_imported_bare(module.path) or self._is_loaded_by_path(module):
+        is_imported = self._names.is_imported(module.path, tops)
+        if is_script or self._is_loaded_by_itself(module, is_imported):
             return False
         if not self.project.layout.packages_around(os.path.dirname(module.path)) and not (tops and tops[0].is_sure):
             return False
-        is_idle = not _does_work(module) and all(_is_deferred(module, site) for site in sites)
-        return is_idle or self._names.is_imported(module.path, tops)
+        return is_imported or (not _does_work(module) and all(_is_deferred(module, site) for site in sites))
 
-    def _is_loaded_by_path(self, module: Module) -> bool:
-        name = os.path.basename(module.path)
+    def _is_loaded_by_itself(self, module: Module, is_imported: bool) -> bool:
+        """Tell whether another file may import this one bare, or load it by its path.
+
+        Many files are called utils.py. So if the package imports this one, the other must lie in its folder or name it.
+        """
+        folder, name = os.path.split(module.path)
         paths = [path for quote in "\"'" for path in self.project.holding_anywhere(name + quote)]
         readers = self.project.modules(paths, may_hold_site=False)
-        return any(os.path.basename(text) == name for reader in readers for text in reader.strings)
+        others = {reader.path for reader in readers if name in map(os.path.basename, reader.strings)}
+        others |= self._names.bare_importers(module.path)
+        near = word(os.path.basename(folder), rb"(?!\.\w)")
+        return any(not is_imported or is_within(path, folder) or near.is_in(self.project.read(path)) for path in others)
 
     def _loose(self, module: Module) -> Origin:
         verl = self.project.layout.verl_beside(os.path.dirname(module.path))

@@ -14,6 +14,7 @@ from avgfix.analysis.project.project import Project
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import Edit, span_of
 from avgfix.codemods import edits
+from avgfix.config import lines_after_imports
 
 Import = ast.Import | ast.ImportFrom
 
@@ -109,13 +110,16 @@ class ImportWriter:
         source = self.module.source
         indent = edits.indent_of(source, run[0])
         if len(self.origins) > 1:
-            return edits.lines_after(source, span_of(run[-1]).end_line, ["", *self.lines(names, indent)])
+            # The `try` is the first statement after the imports now, so it needs the gap that a sorter wants there.
+            gap = None if indent else lines_after_imports(os.path.dirname(self.module.path))
+            blank = [""] * (1 if gap is None else gap)
+            return edits.lines_after(source, span_of(run[-1]).end_line, [*blank, *self.lines(names, indent)])
         for statement in run:
             if (merged := self._merged(statement, names)) is not None:
                 text = edits.newline_near(source, statement.lineno).join(self.lines(merged, indent))
                 return Edit(*source.offsets(statement), text.lstrip())
         is_late = any(re.search(r"noqa:.*E402", source.lines[statement.lineno - 1]) for statement in run)
-        return self._insert(run, earliest, self.lines(names, indent, "  # noqa: E402" * is_late))
+        return self._insert(run, earliest, self.lines(names, indent, "  # noqa: E402" if is_late else ""))
 
     def _merged(self, statement: Import, names: Collection[str]) -> list[str] | None:
         if not isinstance(statement, ast.ImportFrom) or module_name(statement) != self.origin:

@@ -1,6 +1,7 @@
 """Decides under which name, and in which block, a file imports each helper.
 
-The import must run before the site, no earlier than torch's, and no earlier than the one that proves its spelling.
+The import must run before the site, and no earlier than torch's. Nor may it come before the import that proves its
+spelling or, where there is none, before a change of `sys.path` that it may need.
 """
 
 from __future__ import annotations
@@ -152,7 +153,20 @@ class HelperImports:
 
     def _is_proved(self, anchor: ast.stmt) -> bool:
         last = self._run_of(anchor)[-1]
-        return not self.proofs or any(statement in self.proofs for statement in self._imports.before(last))
+        if self.proofs:
+            return any(statement in self.proofs for statement in self._imports.before(last))
+        return all(change.lineno < last.lineno for change in self._path_changes)
+
+    @cached_property
+    def _path_changes(self) -> list[ast.stmt]:
+        """The statements outside functions that may change `sys.path`, if the helper's import depends on that."""
+        if all(origin == PLUGIN or origin.startswith(".") for origin in self.writer.origins):
+            return []
+        module = self.module
+        paths = [*module.attributes.get("path", ()), *module.loads.get("path", ())]
+        changes = [node for node in paths if "sys.path" in self.resolver.names(module, node)]
+        changes += module.calls_of("addsitedir")
+        return [module.statement(node) for node in changes if not _function_around(module, node)]
 
     def _sure_anchor(self, callee: ast.expr) -> list[ast.stmt]:
         """Pick an import that always runs before a site, and by which torch has been loaded."""

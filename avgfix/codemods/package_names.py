@@ -38,6 +38,7 @@ class PackageNames:
         self.project = project
         # For `from a.b.c import d`: under "a", the key ("b.c", "d") and the file that it stands in.
         self._absolute: defaultdict[str, dict[tuple[str, str], str]] = defaultdict(dict)
+        self._importers: defaultdict[str, set[str]] = defaultdict(set)  # by the first name
         self._imported: set[str] = set()  # dotted names, and the locations that relative imports lead to
         self.relative_bases: set[str] = set()  # folders that a relative import starts at, which makes them packages
         self._matches: dict[tuple[str, str], set[str]] = {}
@@ -53,6 +54,7 @@ class PackageNames:
         if dotted == source:
             top, _, inner = dotted.partition(".")
             self._absolute[top].setdefault((inner, member), path)
+            self._importers[top].add(path)
             self._imported.update((dotted, f"{dotted}.{member}"))
         else:
             base = os.path.normpath(os.path.join(path, *[os.pardir] * (len(source) - len(dotted))))
@@ -65,10 +67,10 @@ class PackageNames:
         location = path.removesuffix(".py")
         return not self._imported.isdisjoint([location, *(top.dotted(location) for top in tops)])
 
-    def is_imported_bare(self, path: str) -> bool:
-        """Tell whether a file may be imported with its own folder on sys.path, and so outside any package."""
+    def bare_importers(self, path: str) -> set[str]:
+        """Return the files that may import this one with its own folder on sys.path, and so outside any package."""
         stem = os.path.basename(path).removesuffix(".py")
-        return stem in self._absolute and not is_foreign(stem)
+        return set() if is_foreign(stem) else self._importers.get(stem, set())
 
     def tops(self, folder: str) -> list[Top]:
         """List the folders around this one that are imported as top-level packages, innermost first."""
