@@ -20,7 +20,7 @@ demo: .venv-demo/.ready
 
 test: $(VENV)/.test lint
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not grpo"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not grpo and not large"
 
 # Ray runs in namespaces that have only loopback, so this needs root and iproute2.
 grpo: $(VENV)/.test
@@ -45,6 +45,8 @@ lint: $(VENV)/.quick
 	$(BIN)/ruff format --check .
 
 speed: $(VENV)/.benchmarks
+	$(BIN)/pytest -q -m large
+	$(BIN)/python -m benchmarks.wheels
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.environment
 	$(BIN)/python -m benchmarks.hook

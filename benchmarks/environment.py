@@ -25,9 +25,9 @@ def main():
         "avgfix check --environment": [*CHECK, "--environment"],
     }
     rounds = [[measure(command) for command in commands.values()] for _ in range(ROUNDS)]
-    print(f"{json.loads(rounds[0][-1][2])['files_scanned']} files\n")
+    print(f"{json.loads(rounds[0][-1].output)['files_scanned']} files\n")
     rows = [
-        (name, f"{statistics.median(run[0] for run in runs):.1f}", f"{max(run[1] for run in runs):.0f}")
+        (name, f"{statistics.median(run.seconds for run in runs):.1f}", f"{max(run.megabytes for run in runs):.0f}")
         for name, runs in zip(commands, zip(*rounds, strict=True), strict=True)
     ]
     print(table(["Command", "Seconds", "Peak MB"], rows))

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import table
 from tests.support.processes import environment
@@ -21,14 +22,20 @@ CHECK = [BIN / "avgfix", "check", "--format=json"]
 AST_GREP = [BIN / "ast-grep", "scan", "--rule", Path(__file__).with_name("ast_grep_rules.yml"), "--json"]
 
 
+class Measured(NamedTuple):
+    seconds: float
+    megabytes: float  # at the peak
+    output: bytes
+    cpu_seconds: float
+
+
 def measure(command):
-    """Return a process's seconds, its peak memory in MB, and its output."""
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment()) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1), command
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, output
+    return Measured(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6, output, usage.ru_utime + usage.ru_stime)
 
 
 def compare(scratch, copies):
@@ -44,11 +51,11 @@ def compare(scratch, copies):
         runs["avgfix apply"].append(measure([BIN / "avgfix", "apply", fresh]))
         shutil.rmtree(fresh)
     sites = {
-        "ast-grep": len(json.loads(runs["ast-grep"][-1][2])),
-        "avgfix check": len(json.loads(runs["avgfix check"][-1][2])["findings"]),
-        "avgfix apply": int(runs["avgfix apply"][-1][2].splitlines()[-1].split()[1]),
+        "ast-grep": len(json.loads(runs["ast-grep"][-1].output)),
+        "avgfix check": len(json.loads(runs["avgfix check"][-1].output)["findings"]),
+        "avgfix apply": int(runs["avgfix apply"][-1].output.splitlines()[-1].split()[1]),
     }
-    seconds = {name: [run[0] for run in results[1:]] for name, results in runs.items()}  # the first round warms up
+    seconds = {name: [run.seconds for run in results[1:]] for name, results in runs.items()}  # the first round warms up
     for name, times in seconds.items():
         median = statistics.median(times)
         yield (
@@ -56,7 +63,7 @@ def compare(scratch, copies):
             name,
             f"{median:.2f} ({min(times):.2f} to {max(times):.2f})",
             f"{median / statistics.median(seconds['ast-grep']):.2f}",
-            f"{max(run[1] for run in runs[name]):.0f}",
+            f"{max(run.megabytes for run in runs[name]):.0f}",
             f"{sites[name]} of {5 * copies}",
         )
 
