@@ -13,7 +13,7 @@ from avgfix.codemods.helpers import Needs, check_vendor, fresh_copy, other_helpe
 from avgfix.codemods.homes import Homes
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
-from avgfix.tree.layout import git_root
+from avgfix.tree.layout import SITE_FOLDERS, git_root, upwards
 from avgfix.tree.stamp import COPY, PLUGIN
 
 
@@ -100,7 +100,8 @@ class Planner:
             return
         before, home = self.project.read(path) if os.path.lexists(path) else None, os.path.dirname(path)
         users = (change.before for change in self.changes if change.home == home and change.before)
-        if before is None and not self.header and any(map(starts_with_a_licence, users)):
+        is_installed = any(os.path.basename(outer) in SITE_FOLDERS for outer in upwards(home))  # or in a wheel
+        if before is None and not (self.header or is_installed) and any(map(starts_with_a_licence, users)):
             self.notes.append(
                 f"the files beside {self.display(path)} start with a licence line. "
                 "If a check demands one there too, pass --header TEXT"

@@ -23,7 +23,7 @@ class Files:
     errors: list[FileError] = field(default_factory=list)
     unfollowed_links: list[str] = field(default_factory=list)
     torches: list[str] = field(default_factory=list)  # left out of a wider target
-    unparsable: list[str] = field(default_factory=list)  # notebooks, and bytecode that has no source
+    unparsable: list[str] = field(default_factory=list)  # notebooks, a wheel's scripts, and bytecode without source
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -98,7 +98,9 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
             elif not entry.is_symlink():
                 if entry.name.endswith(".py") and entry.is_file():
                     yield entry.path
-                elif entry.name.endswith((".ipynb", ".pyc")) and entry.is_file() and _has_no_source(entry.path):
+                elif (entry.name.endswith((".ipynb", ".pyc")) and entry.is_file() and _has_no_source(entry.path)) or (
+                    folder.endswith(".data/scripts") and entry.is_file()
+                ):
                     files.unparsable.append(entry.path)
             elif os.path.isdir(entry.path):
                 destination = os.path.realpath(entry.path)

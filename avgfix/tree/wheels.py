@@ -12,12 +12,13 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from avgfix.errors import FileError, os_cause
 from avgfix.tree.transaction import Write, commit, read_if_present
 
 _MAX_BYTES = 2_000_000_000
-_NAME = re.compile(r"(?P<name>[^-]+)-(?P<version>[^-]+)(?P<tags>(?:-[^-]+){3,4}\.whl)")
+_NAME = re.compile(r"(?P<name>[^-]+)-(?P<version>[\w.+!]+)(?P<tags>(?:-[^-]+){3,4}\.whl)")
 _MARK = "avgfix.json"  # in the .dist-info of a wheel that avgfix made
 _UNLISTED = ("RECORD", "RECORD.jws", "RECORD.p7s")  # the signatures would not hold for a patched wheel
 
@@ -81,7 +82,7 @@ def unpack_source(path: str, folder: str) -> None:
     os.makedirs(folder)
     with _opened(path) as (_, files):
         for entry, data in files:
-            if entry.filename.endswith((".py", ".pyc", ".ipynb")):
+            if entry.filename.endswith((".py", ".pyc", ".ipynb")) or ".data/scripts/" in entry.filename:
                 os.makedirs(os.path.dirname(destination := os.path.join(folder, entry.filename)), exist_ok=True)
                 with open(destination, "xb") as file:
                     file.write(data)
@@ -89,7 +90,7 @@ def unpack_source(path: str, folder: str) -> None:
 
 def write_patched(path: str, changed: Mapping[str, bytes], folder: str, label: str) -> str:
     """Write a wheel with some files changed or added, and with `label` in its local version. Return its path."""
-    parts = _NAME.fullmatch(os.path.basename(path))
+    parts = _NAME.fullmatch(unquote(os.path.basename(path)))  # a download may have saved + as %2B
     if not parts:
         raise FileError(path, "this is not a wheel's name, such as verl-0.9.1-py3-none-any.whl")
     base = re.sub(r"[+.]avgfix\.\d+$", "", parts["version"])
@@ -99,7 +100,8 @@ def write_patched(path: str, changed: Mapping[str, bytes], folder: str, label: s
         own_folders = re.compile(rf"^{re.escape(info.removesuffix('.dist-info'))}(?=\.(?:dist-info|data)/)")
         for entry, data in files:
             contents[name := own_folders.sub(stem, entry.filename)] = data
-            executables |= {name} if entry.external_attr >> 16 & 0o100 else set()
+            if entry.external_attr >> 16 & 0o100:
+                executables.add(name)
     info = f"{stem}.dist-info"
     contents.update((own_folders.sub(stem, name), data) for name, data in changed.items())
     metadata = contents[f"{info}/METADATA"]
