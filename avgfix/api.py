@@ -10,7 +10,7 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Finding, Problem, Report
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, ReadOnlyError
-from avgfix.run import Plan, Run, settings_of
+from avgfix.run import Plan, Run, settings_of, work_of
 from avgfix.targets import Paths, opened
 from avgfix.tree.discovery import absolute
 
@@ -38,10 +38,12 @@ class Reverted:
     notes: tuple[str, ...]
 
 
-def scan(paths: Paths, options: Options | None = None, *, progress: Progress | None = None) -> Report:
+def scan(
+    paths: Paths, options: Options | None = None, *, progress: Progress | None = None, search_path: Sequence[str] = ()
+) -> Report:
     """Report the sites in files, folders and wheels."""
     with opened(paths) as targets:
-        return Run(targets, settings_of(targets, options), progress).scan()[2]
+        return Run(targets, settings_of(targets, options), progress, search_path=search_path).scan()[2]
 
 
 def plan(
@@ -49,20 +51,21 @@ def plan(
 ) -> Plan:
     """Work out the rewrite and check it, writing nothing. `search_path` is where else the helper module may be."""
     with opened(paths) as targets:
-        return Run(targets, settings_of(targets, options), progress).plan(search_path)
+        return Run(targets, settings_of(targets, options), progress, search_path=search_path).plan()
 
 
 def apply(plan: Plan) -> None:
     """Write a plan, all or nothing."""
     from avgfix.tree import store
 
+    work = work_of(plan)
     for problem in plan.after.errors:
         raise FileError(problem.path, problem.message, problem.line)
-    for wheel in plan._targets.wheels:
+    for wheel in work.targets.wheels:
         raise FileError(wheel, "a wheel is not patched in place. Write a patched one with `apply --to DIR`")
-    with opened(plan._roots):
+    with opened(work.roots):
         try:
-            store.apply(plan._changes, plan._roots)
+            store.apply(work.changes, work.roots)
         except ReadOnlyError as error:
             raise FileError(error.path, f"{error.cause}. {_OTHER_ROUTES}") from None
 
@@ -88,4 +91,4 @@ def installed(name: str, python: str | None = None) -> list[str]:
     """Return the paths of an installed package or distribution, without importing it."""
     from avgfix.tree.installed import find_installed
 
-    return find_installed(name, python).paths
+    return find_installed([name], python).paths

@@ -1,60 +1,127 @@
-"""The ways of writing that the command line has beside the API's: a patched copy, and suppressions."""
+"""Patched copies: which packages a target stands for, and under what names Python must find them."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from avgfix.config import Options
+from avgfix.analysis.project.project import Project
+from avgfix.codemods.package_names import PackageNames
 from avgfix.errors import AvgfixError, FileError, os_cause
-from avgfix.run import Plan, Run, settings_of
+from avgfix.run import Work
 from avgfix.targets import opened
-from avgfix.tree import copies, store, wheels
-from avgfix.tree.discovery import absolute
-from avgfix.tree.layout import is_within
+from avgfix.tree import copies, finder, wheels
+from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, discover, is_environment
+from avgfix.tree.installed import Installed, ask
+from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_within, upwards
+from avgfix.tree.ledger import Origin
 from avgfix.tree.stamp import current_revision
 
+_NOT_SHIPPED = {*SHARED_FOLDERS, *SKIPPED_FOLDERS, "docs", "build"}
 
-def whole_packages(paths: Sequence[str]) -> list[str]:
-    """Return the packages and wheels that a patched copy of some paths consists of."""
+
+def whole_packages(paths: Sequence[str], installed: Installed | None) -> dict[str, str]:
+    """Return the packages and wheels that a patched copy consists of, each with its import name if it has one."""
     with opened([path for path in paths if not wheels.is_wheel(path)] or ["."]) as targets:
-        found: list[str] = []
+        found: dict[str, str] = {}
+        names = {package.path: package.name for package in installed.packages} if installed else {}
         for path in paths:
-            is_as_given = wheels.is_wheel(path) or not os.path.exists(path)
-            found += [path] if is_as_given else map(targets.display, copies.packages_in(absolute(path)))
+            if wheels.is_wheel(path) or not os.path.exists(path):
+                found[path] = ""
+                continue
+            whole, layout = absolute(path), Layout()
+            is_inner = layout.packages_around(os.path.dirname(whole)) and os.path.basename(whole) != "verl"
+            if not os.path.isdir(whole) or is_inner:
+                raise FileError(whole, "a copy needs a whole package or a wheel, and this is only a part of one")
+            packages = [(whole, names[path])] if path in names else _packages_in(whole, layout)
+            found.update((targets.display(package), name) for package, name in packages)
     return found
 
 
-def write_copies(plan: Plan, folder: str) -> list[str]:
-    """Write a patched copy of each of a plan's packages and wheels, and return their paths."""
+def _packages_in(target: str, layout: Layout) -> list[tuple[str, str]]:
+    in_a_site = any(os.path.basename(outer) in SITE_FOLDERS for outer in upwards(os.path.dirname(target)))
+    shipped = [] if layout.is_package(target) or in_a_site else list(_shipped(target, target, layout))
+    has_modules = any(name.endswith(".py") for name in os.listdir(target))
+    has_packages = any(os.path.dirname(package) == target and layout.is_package(package) for package, _ in shipped)
+    if shipped and (is_project_root(target) or has_packages or not has_modules):
+        return [(package, _import_name(package, root, layout)) for package, root in shipped]
+    return [(target, _import_name(target, None, layout))]
+
+
+def _shipped(folder: str, root: str, layout: Layout) -> Iterator[tuple[str, str]]:
+    """Yield the packages of a checkout, those in namespaces too, each with the folder that it is imported from."""
+    for name in sorted(os.listdir(folder)):
+        child = os.path.join(folder, name)
+        if name in _NOT_SHIPPED or name.startswith(".") or not os.path.isdir(child) or os.path.islink(child):
+            continue
+        entries = os.listdir(child)
+        if is_environment(entries):
+            continue
+        if not layout.is_package(child) and (name == "src" or is_project_root(child) or not name.isidentifier()):
+            yield from _shipped(child, child, layout)
+        elif any(entry.endswith(".py") for entry in entries):
+            yield child, root
+        else:
+            yield from _shipped(child, root, layout)
+
+
+def _import_name(package: str, root: str | None, layout: Layout) -> str:
+    """Go by the package's own imports, and else by where it stands."""
+    tops = PackageNames(Project(discover([package], (), layout), layout, None)).tops(package)
+    if sure := [top for top in tops if top.is_sure]:
+        return sure[0].dotted(package)
+    parent = os.path.dirname(package)
+    root = root or next((outer for outer in upwards(parent) if os.path.basename(outer) in SITE_FOLDERS), None)
+    is_import_root = os.path.basename(parent) == "src" or is_project_root(parent)
+    if not (root or is_import_root) and is_project_root(os.path.dirname(parent)):  # its parent may be a namespace
+        raise FileError(
+            package,
+            "avgfix cannot tell how this is imported. Give the folder that it is imported from, or use --installed",
+        )
+    name = os.path.relpath(package, root or parent).replace(os.sep, ".")
+    if not all(map(str.isidentifier, name.split("."))):
+        raise FileError(package, "this holds no package that Python could import from a copy")
+    return name
+
+
+def write_copies(work: Work, names: Sequence[str], folder: str, installed: Installed | None) -> list[str]:
+    """Write a patched copy of each of a plan's targets, which have these import names. Return the copies' paths."""
     if not folder:
         raise AvgfixError("--to needs a folder")
-    changed = {change.path: change.after for change in plan._changes}
+    changed = {change.path: change.after for change in work.changes}
+    targets, roots = work.targets, work.roots
     with opened([os.path.join(folder, "")]) as output:
         for path in changed:
-            if not any(is_within(path, root) for root in plan._roots):
+            if not any(is_within(path, root) for root in roots):
                 raise FileError(path, "the copy would need this file too. Name its package as well")
-        for root in filter(lambda root: is_within(os.path.realpath(folder), root), plan._roots):
+        for root in filter(lambda root: is_within(os.path.realpath(folder), root), roots):
             raise FileError(folder, f"the copy would overlap its source, {output.display(root)}. Pick another folder")
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError as error:
             raise FileError(folder, f"cannot make this folder: {os_cause(error)}") from None
         written = []
-        for given, root in zip(plan._targets.given, plan._roots, strict=True):
-            if given in plan._targets.wheels:
-                inside = {os.path.relpath(path, root): data for path, data in changed.items() if is_within(path, root)}
+        for given, root, name in zip(targets.given, roots, names, strict=True):
+            inside = {os.path.relpath(path, root): data for path, data in changed.items() if is_within(path, root)}
+            if given in targets.wheels:
                 written.append(wheels.write_patched(given, inside, absolute(folder), f"avgfix.{current_revision()}"))
             else:
-                written.append(copies.write_copy(root, os.path.dirname(root), changed, absolute(folder)))
+                origin = _origin(os.path.abspath(given), installed)
+                written.append(copies.write_copy(root, name.replace(".", os.sep), changed, absolute(folder), origin))
+        if installed:
+            _require_imported_from(absolute(folder), names, installed.python)
         return list(map(output.display, written))
 
 
-def add_ignores(paths: Sequence[str], options: Options) -> Plan:
-    """Suppress each finding that needs a person, all or nothing, and return what was done."""
-    with opened(paths) as targets:
-        if targets.wheels:
-            raise AvgfixError("--add-ignore edits source, so it cannot take a wheel")
-        plan = Run(targets, settings_of(targets, options)).plan_ignores()
-        store.apply(plan._changes, (), starts_records=False)
-    return plan
+def _origin(package: str, installed: Installed | None) -> Origin | None:
+    sites = [outer for outer in upwards(package) if os.path.basename(outer) in SITE_FOLDERS]
+    owner = finder.owner_of(package, finder.distributions(installed.search_path if installed else sites))
+    return Origin(owner.name, owner.version, owner.site) if owner else None
+
+
+def _require_imported_from(folder: str, names: Sequence[str], python: str) -> None:
+    for package in ask(python, names, first=[folder]).packages:
+        is_copied = os.path.exists(os.path.join(folder, *package.name.split(".")))
+        if is_copied and not is_within(package.path, folder):
+            cause = f"with this on PYTHONPATH, Python still takes {package.name} from {package.path}"
+            raise FileError(folder, f"{cause}. Patch it in place, or use the import hook")

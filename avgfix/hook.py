@@ -21,12 +21,12 @@ from avgfix.analysis.syntax.source import split_lines
 from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError
 from avgfix.report.terminal import plural, printable
-from avgfix.run import Plan, Run, refuse_torch
+from avgfix.run import Plan, Run, refuse_torch, work_of
 from avgfix.runtime.children import repeat_in_children
 from avgfix.targets import opened
-from avgfix.tree import finder
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import absolute
+from avgfix.tree.finder import Finder
 from avgfix.tree.layout import is_within
 from avgfix.tree.stamp import PLUGIN
 from avgfix.tree.transaction import read_if_present
@@ -76,11 +76,11 @@ def _start_the_guard() -> bool:
 def _roots_of(packages: Sequence[str], options: Options) -> list[str]:
     """Find the packages, and raise if an argument is wrong."""
     settings_for([], options)
-    roots: list[str] = []
+    finder, roots = Finder(), []
     for name in packages:
         if not (found := finder.find(name)):
             raise AvgfixError(f"{name} is not installed for {sys.executable}")
-        roots += map(absolute, found)
+        roots += [absolute(package.path) for package in found]
     refuse_torch(roots)
     return list(dict.fromkeys(roots))
 
@@ -113,7 +113,7 @@ class _Finder:
             return False
         changes = {}
         try:
-            changes = {change.path: change for change in _plan(roots, options)._changes}
+            changes = {change.path: change for change in work_of(_plan(roots, options)).changes}
             _require_not_imported(changes)
         except Exception as error:
             _miss(error, is_guarded)

@@ -7,16 +7,27 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress, analyse, unchecked
 from avgfix.analysis.findings import Problem, Report, Site
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, Settings, settings_for
 from avgfix.errors import AvgfixError, FileError, failed_check
-from avgfix.targets import Targets
+from avgfix.stale import stale_copies
+from avgfix.targets import Targets, opened
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, torch_around
+
+
+class Work(NamedTuple):
+    """What it takes to deliver a plan. It is no part of the public API."""
+
+    changes: tuple[Change, ...]
+    targets: Targets
+    roots: tuple[str, ...]
+    patch_root: Callable[[], str]  # lazy, since it can take a pass over the tree
 
 
 @dataclass(frozen=True)
@@ -26,16 +37,18 @@ class Plan:
     before: Report
     after: Report  # what a scan would report once the plan is applied
     files: tuple[str, ...]
-    _changes: tuple[Change, ...] = field(repr=False)
-    _targets: Targets = field(repr=False)
-    _roots: tuple[str, ...] = field(repr=False)
-    _patch_root: Callable[[], str] = field(repr=False, compare=False)  # lazy, since it can take a pass over the tree
+    _work: Work = field(repr=False, compare=False)
 
     def patch(self, *, mbox: bool = False) -> bytes:
         """Return the changes for `git apply` and `patch -p1`, or with `mbox` for `git am`."""
         from avgfix.report.patches import as_mbox, as_patch
 
-        return (as_mbox if mbox else as_patch)(self._changes, self._patch_root()) if self._changes else b""
+        changes, render = self._work.changes, as_mbox if mbox else as_patch
+        return render(changes, self._work.patch_root()) if changes else b""
+
+
+def work_of(plan: Plan) -> Work:
+    return plan._work
 
 
 def refuse_torch(roots: Iterable[str]) -> None:
@@ -51,19 +64,25 @@ class Run:
     """The files that some targets stand for, ready to be scanned or planned."""
 
     def __init__(
-        self, targets: Targets, settings: Settings, progress: Progress | None = None, *, may_be_empty: bool = False
+        self,
+        targets: Targets,
+        settings: Settings,
+        progress: Progress | None = None,
+        *,
+        search_path: Sequence[str] = (),
+        may_be_empty: bool = False,
     ) -> None:
+        """`search_path` is that of the interpreter which the targets are installed for."""
         self.targets, self.display, self.progress, self.layout = targets, targets.display, progress, Layout()
-        self.settings = settings
+        self.settings, self.search_path = settings, search_path
         exclude = [*self.settings.exclude, *map(targets.inside_wheels, self.settings.exclude)]
         self.files = files = discover(targets.paths, exclude, self.layout)
         if not (files.targets or files.errors or may_be_empty):
-            raise AvgfixError(
-                f"no Python file found in {', '.join(targets.given)}{' that is not excluded' * bool(files.excluded)}"
-            )
+            ending = " that is not excluded" if files.excluded else ""
+            raise AvgfixError(f"no Python file found in {', '.join(targets.given)}{ending}")
         causes = {
             "links to a folder outside the target, and was not followed. Name it to scan it": files.unfollowed_links,
-            "may hold a site, and was not checked: avgfix reads only Python source": unchecked(files),
+            "may hold a site, and was not checked: avgfix reads only .py files": unchecked(files),
             "is torch itself, and was left out": files.torches,
         }
         self.notes = [f"{self.display(path)} {cause}" for cause, paths in causes.items() for path in sorted(paths)]
@@ -71,14 +90,14 @@ class Run:
     def scan(self, overlay: Mapping[str, bytes] | None = None) -> tuple[Project, list[Site], Report]:
         project = Project(self.files, self.layout, self.settings.helper, overlay)
         sites = analyse(project, self.settings.codes, self.display, self.progress)
-        return project, sites, self._report(sites, project.errors.values())
+        return project, sites, self.report(sites, project.errors.values())
 
-    def plan(self, search_path: Sequence[str] = ()) -> Plan:
+    def plan(self) -> Plan:
         from avgfix.codemods.planner import Planner
 
         refuse_torch(self.files.roots)
         project, sites, before = self.scan()
-        planner = Planner(project, self.display, self.settings.header, search_path)
+        planner = Planner(project, self.display, self.settings.header, self.search_path)
         if not before.errors:
             planner.plan(sites)
         self.notes += planner.notes
@@ -122,15 +141,28 @@ class Run:
         if changes and not errors:
             project, left, _ = self.scan({change.path: change.after for change in changes})
             errors = [*judge(left), *project.errors.values()]
-        after, kept = self._report(sites if errors else left, errors), () if errors else tuple(changes)
+        after, kept = self.report(sites if errors else left, errors), () if errors else tuple(changes)
         files = tuple(self.display(change.path) for change in kept)
-        return Plan(before, after, files, kept, self.targets, tuple(self.files.roots), patch_root)
+        return Plan(before, after, files, Work(kept, self.targets, tuple(self.files.roots), patch_root))
 
-    def _report(self, sites: Iterable[Site], errors: Iterable[FileError]) -> Report:
+    def report(self, sites: Iterable[Site], errors: Iterable[FileError]) -> Report:
         problems = (Problem(self.display(error.path), error.cause, error.line) for error in errors)
+        stale = stale_copies(self.files.roots, self.search_path, self.display)
         return Report(
             len(self.files.targets),
-            tuple(site.finding for site in sites),
+            (*(site.finding for site in sites), *(stale if "FIX001" in self.settings.codes else ())),
             tuple(sorted(set(problems), key=lambda problem: (problem.path, problem.message))),
             tuple(self.notes),
         )
+
+
+def add_ignores(paths: Sequence[str], options: Options) -> Plan:
+    """Suppress each finding that needs a person, all or nothing, and return what was done."""
+    from avgfix.tree import store
+
+    with opened(paths) as targets:
+        if targets.wheels:
+            raise AvgfixError("--add-ignore edits source, so it cannot take a wheel")
+        plan = Run(targets, settings_of(targets, options)).plan_ignores()
+        store.apply(work_of(plan).changes, (), starts_records=False)
+    return plan

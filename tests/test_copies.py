@@ -1,11 +1,13 @@
 """`apply --to`, and wheels as targets."""
 
+import json
 import os
 import sys
 import zipfile
 
 import pytest
 
+from tests.support import packages
 from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, found, snapshot, sources, write
 from tests.support.wheels import unpack, wheel
@@ -14,11 +16,7 @@ NAME = "verl-1.0-py3-none-any.whl"
 
 
 def make_wheel(path=NAME, **changes):
-    files = {"verl/__init__.py": "", "verl/a.py": SITE, "verl-1.0.dist-info/METADATA": "Name: verl\nVersion: 1.0\n"}
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, text in {**files, "verl-1.0.dist-info/RECORD": "", **changes}.items():
-            archive.writestr(name, text)
-    return path
+    return packages.make_wheel(path, {"verl/__init__.py": "", "verl/a.py": SITE, **changes})
 
 
 @pytest.mark.parametrize("target", ["verl", "."])
@@ -43,6 +41,55 @@ def test_a_copy_is_renewed_unless_someone_has_changed_it(verl, tmp_path):
         assert message in avgfix("apply", "verl", "--to", folder, expect=2).stderr
     assert "only a part" in avgfix("apply", "verl/sub", "--to=part", expect=2).stderr
     assert snapshot(tmp_path) == before and not (verl / "in").exists()
+
+
+@pytest.mark.parametrize(
+    ("target", "folder", "own_import", "copied"),
+    [
+        ("m", "mega/core", "", "mega/core"),
+        ("m", "src/lib", "", "lib"),
+        ("m", "src/mega/core", "", "mega/core"),
+        ("m", "python/lib", "import lib.red\n", "lib"),
+        ("m/src/lib", "src/lib", "", "lib"),
+        ("m/mega/core", "mega/core", "import mega.core.red\n", "mega/core"),
+        ("m/mega/core", "mega/core", "", None),
+    ],
+)
+def test_a_copy_is_importable_from_its_folder_or_is_refused(target, folder, own_import, copied, tmp_path):
+    write("m", {"setup.py": "", "tools/__init__.py": "", f"{folder}/__init__.py": own_import, f"{folder}/red.py": SITE})
+    result = avgfix("apply", target, "--to=out", expect=0 if copied else 2)
+    assert (
+        "all_reduce_avg" in (tmp_path / f"out/{copied}/red.py").read_text()
+        if copied
+        else "cannot tell" in result.stderr
+    )
+
+
+def test_what_a_killed_run_left_is_removed(verl):
+    write("out", {".avgfix-k1lled_x/new/a.py": ""})
+    avgfix("apply", "verl", "--to=out")
+    assert sorted(os.listdir("out")) == [".made-by-avgfix.json", "verl"]
+
+
+def test_a_mark_of_the_first_release_opens(verl, tmp_path):
+    """The digest is frozen: it stands for what users have on disk."""
+    mark = {"version": 1, "copies": {"verl": ["32ef435906ca8cbe784561144e0f8d1f908f6c41e4b74d805e1d88d3759d7718"]}}
+    write("out", {".made-by-avgfix.json": json.dumps(mark), "verl/__init__.py": "OLD = 1\n"})
+    avgfix("check", "out", "--strict")
+    avgfix("apply", "verl", "--to=out")
+    assert (tmp_path / "out/verl/a.py").exists()
+
+
+def test_a_wheel_that_was_saved_under_its_url():
+    packages.make_wheel("verl-1.0%2Bxpu-py3-none-any.whl", {"verl/__init__.py": SITE}, "1.0+xpu")
+    avgfix("apply", "verl-1.0%2Bxpu-py3-none-any.whl", "--to=out")
+    assert os.listdir("out") == ["verl-1.0+xpu.avgfix.3-py3-none-any.whl"]
+
+
+def test_a_wheels_script_gets_a_note_and_its_licence_lines_none():
+    make_wheel(**{"verl-1.0.data/scripts/train": f"#!python\n{SITE}", "verl/a.py": f"# Copyright A\n{SITE}"})
+    [note] = avgfix("apply", NAME, "--to=out").stderr.splitlines()
+    assert "scripts/train may hold a site" in note
 
 
 def test_a_wheel_is_checked_and_patched_but_not_in_place(tmp_path):

@@ -1,13 +1,15 @@
-"""`check --environment`, several `--installed` packages, and torch among them."""
+"""`--environment` and `--installed` go by what Python would import."""
 
 import json
+import os
 import re
 import shlex
+import shutil
 import sys
 
 import pytest
 
-from tests.support.processes import run
+from tests.support.packages import Venv
 from tests.support.trees import SITE, avgfix, found, report, snapshot, write
 
 HARD = SITE.replace("dist.all_reduce", "x.allreduce")
@@ -20,15 +22,18 @@ DISTRIBUTIONS = {
 
 
 @pytest.fixture
-def site(tmp_path, monkeypatch):
-    monkeypatch.delenv("VIRTUAL_ENV", raising=False)
-    run([sys.executable, "-m", "venv", "--without-pip", "my env"])
-    folder = next(tmp_path.glob("my env/lib/*/site-packages"))
+def venv(tmp_path, monkeypatch):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"):
+        monkeypatch.delenv(name, raising=False)
+    made = Venv(tmp_path / "my env")
     for name, files in DISTRIBUTIONS.items():
-        info = {"METADATA": f"Name: {name}\nVersion: 1.0\n", "RECORD": "".join(f"{file},,\n" for file in files)}
-        write(folder, files)
-        write(folder / f"{name.replace('-', '_')}-1.0.dist-info", info)
-    return folder
+        made.add(name, files)
+    return made
+
+
+@pytest.fixture
+def site(venv):
+    return venv.site
 
 
 def test_the_summary_and_its_commands(site):
@@ -64,3 +69,90 @@ def test_torch_is_left_out_of_a_wider_target_and_never_rewritten(site):
 
 def test_it_takes_no_other_target():
     assert "goes with none" in avgfix("check", "--environment", ".", expect=2).stderr
+
+
+def files_with_sites(venv, *arguments):
+    findings = report(".", *(arguments or ["--environment"]), "--python", venv.python)["findings"]
+    return {os.path.relpath(item["path"]).replace(os.path.relpath(venv.site), "site") for item in findings}
+
+
+def test_a_checkout_on_the_path_hides_an_install(venv, monkeypatch):
+    write("checkout", {"verl/__init__.py": "", "verl/b.py": SITE, "mega/core/__init__.py": "", "loose.py": SITE})
+    monkeypatch.setenv("PYTHONPATH", "checkout")
+    assert files_with_sites(venv) == {"checkout/verl/b.py", "checkout/loose.py"}
+    assert files_with_sites(venv, "--installed=mega-core") == set()
+
+
+@pytest.mark.parametrize("damage", ["latin-1", "no RECORD", "no metadata", "bad direct_url"])
+def test_damaged_metadata_costs_only_a_label(damage, venv):
+    info = next(venv.site.glob("verl-*"))
+    {
+        "latin-1": lambda: write(info, {"METADATA": b"Name: verl\nAuthor: \xe9\n"}),
+        "no RECORD": (info / "RECORD").unlink,
+        "no metadata": lambda: shutil.rmtree(info),
+        "bad direct_url": lambda: write(info, {"direct_url.json": "{"}),
+    }[damage]()
+    assert "site/verl/a.py" in files_with_sites(venv) & files_with_sites(venv, "--installed=verl")
+
+
+def test_a_pkgutil_namespace_and_a_link_that_leads_back(venv, monkeypatch):
+    spreads = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"
+    write(venv.site, {"old/__init__.py": spreads, "old/one/__init__.py": SITE})
+    write("more", {"old/__init__.py": spreads, "old/two/__init__.py": SITE})
+    (venv.site / "mega/again").symlink_to(".")
+    monkeypatch.setenv("PYTHONPATH", "more")
+    assert files_with_sites(venv, "--installed=old") == {"site/old/one/__init__.py", "more/old/two/__init__.py"}
+    assert files_with_sites(venv, "--installed=mega") == {"site/mega/core/a.py", "site/mega/core/b.py"}
+
+
+def test_what_cannot_be_read_or_listed_is_named(venv, monkeypatch):
+    finder = "import sys\nclass Finder:\n    find_spec = staticmethod(lambda *_: None)\nsys.meta_path.append(Finder)\n"
+    write(venv.site, {"magic.py": finder, "magic.pth": "import magic\n"})
+    write(venv.add("gone", {}), {"direct_url.json": '{"url": "file:///moved", "dir_info": {"editable": true}}'})
+    monkeypatch.setenv("PYTHONPATH", shutil.make_archive("packed", "zip", venv.site, "verl"))
+    notes = "\n".join(report(".", "--environment", "--python", venv.python)["notes"])
+    assert all(name in notes for name in ("packed.zip", "hook of magic", "editable install of gone"))
+
+
+def test_the_python_on_the_path_is_tried_and_the_report_names_its_interpreter(venv, tmp_path, monkeypatch):
+    without_torch = Venv(tmp_path / "own")
+    monkeypatch.setattr(sys, "executable", str(without_torch.python))
+    assert "has no torch" in avgfix("check", "--environment", "--python", without_torch.python).stderr
+    monkeypatch.setenv("PATH", str(venv.python.parent))
+    assert f"distributions of {venv.python}," in avgfix("check", "--environment", expect=1).stdout
+    assert "use --installed verl" in avgfix("apply", "verl", expect=2).stderr
+
+
+@pytest.mark.parametrize("flags", [[], ["--to=copy"]])
+def test_apply_names_the_packages_that_its_target_imports_and_that_have_sites(flags, venv):
+    venv.add("titan", {"titan/__init__.py": SITE})
+    write(venv.site, {"verl/engine.py": f"# Copyright A\n{SITE}    import titan, plain\n"})
+    command = ["apply", "--installed=verl", "--python", venv.python, *flags]
+    result = avgfix(*command)
+    [advised] = re.findall(r"avgfix (apply --.*)", result.stdout)
+    assert "--installed titan" in advised and "mega" not in result.stdout and not result.stderr
+    avgfix(*shlex.split(advised))
+    assert "titan" not in avgfix(*command).stdout
+
+
+def test_a_copy_hides_its_install_until_that_moves_on(venv, monkeypatch):
+    target = ["--installed=verl", "--installed=mega.core", "--python", venv.python]
+    avgfix("apply", *target, "--to=copy", expect=1)
+    monkeypatch.setenv("PYTHONPATH", "copy")
+    assert files_with_sites(venv) == {"copy/mega/core/b.py"}
+    shutil.rmtree(next(venv.site.glob("verl-*")))
+    venv.add("verl", {"verl/__init__.py": "NEW = 1\n"}, "1.1")
+    for arguments in (["--installed=verl", *target[2:]], ["--environment", *target[2:]], ["copy/verl"]):
+        findings = report(".", *arguments, "--strict")["findings"]
+        assert sum("verl 1.0, and 1.1 is installed" in item["message"] for item in findings) == 1
+    avgfix("apply", *target, "--to=copy", expect=1)
+    avgfix("check", "copy/verl", "--strict")
+    assert snapshot("copy")["verl/__init__.py"] == b"NEW = 1\n"
+
+
+def test_a_copy_that_python_would_pass_over_is_an_error(venv):
+    write(venv.site, {"old/__init__.py": "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"})
+    write(
+        venv.site, {"old/one/__init__.py": SITE, "more.pth": os.path.abspath("more"), "../../../../more/old/x.py": ""}
+    )
+    assert avgfix("apply", "--installed=old.one", "--python", venv.python, "--to=copy", expect=2).stderr

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.packages import Venv
 from tests.support.processes import git, run
 from tests.support.trees import SITE, avgfix, snapshot, write
 from tests.support.wheels import ANY_MACHINE, wheel
@@ -15,11 +16,10 @@ from tests.support.wheels import ANY_MACHINE, wheel
 pytestmark = pytest.mark.slow
 
 
-class Environment:
+class Environment(Venv):
     def __init__(self, folder, installer, cache):
-        run([sys.executable, "-m", "venv", "--without-pip", folder])
-        self.python, self.installer, self.cache = folder / "bin/python", installer, cache
-        self.site = next(folder.glob("lib/*/site-packages"))
+        super().__init__(folder)
+        self.installer, self.cache = installer, cache
 
     def manage(self, command, *arguments):
         if self.installer == "pip":

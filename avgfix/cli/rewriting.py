@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from typing import Any, NoReturn, TypeVar
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
@@ -18,6 +20,10 @@ from avgfix.config import suggestion
 from avgfix.errors import AvgfixError
 from avgfix.report import text
 from avgfix.report.terminal import ProgressLine, plural, printable
+from avgfix.run import add_ignores, work_of
+
+if TYPE_CHECKING:
+    from avgfix.tree.installed import Installed
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -51,18 +57,31 @@ _scan_options = _all_of(
 _header_option = click.option("--header", metavar="TEXT", help="A comment, such as a licence, to put atop the copy.")
 
 
-def _locate(paths: Sequence[str], installed: Sequence[str], python: str | None) -> tuple[Sequence[str], Sequence[str]]:
-    """Return the targets, and the module search path of the environment that they were found in."""
-    if bool(paths) == bool(installed):
+def _locate(
+    paths: Sequence[str], names: Sequence[str], python: str | None, *, skips_copies: bool = False
+) -> tuple[Sequence[str], Installed | None]:
+    """Return the targets and, for --installed, the answer that they come from."""
+    if bool(paths) == bool(names) or not all(names):
         raise click.UsageError("Give either PATH or --installed NAME.")
-    if not installed:
-        if python:
-            raise click.UsageError("--python goes with --installed.")
-        return paths, ()
+    if not names and python:
+        raise click.UsageError("--python goes with --installed.")
+    absent = [path for path in paths if path.replace("-", "_").isidentifier() and not os.path.lexists(path)]
+    if not (names or absent):
+        return paths, None
     from avgfix.tree.installed import find_installed
 
-    found = [find_installed(name, python) for name in installed]
-    return [path for item in found for path in item.paths], [path for item in found for path in item.search_path]
+    if names:
+        found = find_installed(names, python, skips_copies=skips_copies)
+        return found.paths, found
+    try:
+        find_installed(absent[:1])
+    except AvgfixError:
+        return paths, None
+    raise AvgfixError(f"{absent[0]}: no such file or folder. For the installed package, use --installed {absent[0]}")
+
+
+def _python_flags(installed: Installed) -> list[str]:
+    return [] if installed.python == sys.executable else ["--python", installed.python]
 
 
 def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str], **others: str | None) -> api.Options:
@@ -72,17 +91,11 @@ def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str
     return api.Options(select=codes(select), ignore=codes(ignore), exclude=exclude or None, **others)
 
 
-def _plan(
-    paths: Sequence[str], installed: Sequence[str], python: str | None, *, is_copy: bool = False, **options: Any
-) -> api.Plan:
+def _plan(targets: Sequence[str], installed: Installed | None, options: api.Options) -> api.Plan:
     """Plan the rewrite, or exit with 2 if any file stands in its way."""
-    targets, search_path = _locate(paths, installed, python)
-    if is_copy:
-        from avgfix.deliver import whole_packages
-
-        targets = whole_packages(targets)
     with closing(ProgressLine(sys.stderr)) as progress:
-        plan = api.plan(targets, _options(**options), progress=progress, search_path=search_path)
+        plan = api.plan(targets, options, progress=progress, search_path=installed.search_path if installed else ())
+    output.say_notes(installed.notes if installed else ())
     output.say_problems(plan.after)
     if plan.after.errors:
         flags = " ".join(f"--exclude {shlex.quote(problem.path)}" for problem in plan.before.errors)
@@ -107,7 +120,7 @@ def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
 @click.command()
 @_scan_options
 @click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
-@click.option("--environment", is_flag=True, help="Check every installed distribution but torch, in place of PATH.")
+@click.option("--environment", is_flag=True, help="Check all that Python would import but torch, in place of PATH.")
 @click.option("--add-ignore", is_flag=True, help="Write a suppression on each finding that needs a person.")
 def check(
     paths: Sequence[str],
@@ -134,35 +147,38 @@ def check(
         if paths or installed or add_ignore:
             raise click.UsageError("--environment goes with none of PATH, --installed and --add-ignore.")
         _check_environment(python, _options(**options), form, strict)
-    targets = _locate(paths, installed, python)[0]
+    targets, found = _locate(paths, installed, python)
     if add_ignore:
-        from avgfix.deliver import add_ignores
-
         done = add_ignores(targets, _options(**options))
         report, added = done.after, len(done.before.findings) - len(done.after.findings)
         output.say_notes([f"suppressed {plural(added, 'finding')} in {plural(len(done.files), 'file')}"])
     else:
+        search_path = found.search_path if found else ()
         with closing(ProgressLine(sys.stderr)) as progress:
-            report = api.scan(targets, _options(**options), progress=progress)
+            report = api.scan(targets, _options(**options), progress=progress, search_path=search_path)
     if form == "text":
         output.say_findings(report.findings, sys.stdout)
-    _finish_check(report, form, strict)
+    _finish_check(report, found.notes if found else (), form, strict)
 
 
 def _check_environment(python: str | None, options: api.Options, form: str, strict: bool) -> NoReturn:
     from avgfix.environment import check_environment, combined
     from avgfix.report import environment
-    from avgfix.tree.installed import find_environment
+    from avgfix.tree.installed import EVERYTHING, find_installed
 
-    python, distributions = find_environment(python)
+    installed = find_installed([EVERYTHING], python)
     with closing(ProgressLine(sys.stderr)) as progress:
-        results = list(check_environment(distributions, options, progress))
+        results = list(check_environment(installed, options, progress))
+    notes = installed.notes
+    if not installed.has_torch:
+        notes.append(f"{installed.python} has no torch. If it is not the one that trains, name that with --python")
     if form == "text":
-        print(environment.as_text(results, None if python == sys.executable else python))
-    _finish_check(combined(results), form, strict, distributions=environment.as_rows(results))
+        print(environment.as_text(results, installed, _python_flags(installed)))
+    _finish_check(combined(results), notes, form, strict, **environment.as_json_keys(results, installed))
 
 
-def _finish_check(report: api.Report, form: str, strict: bool, **json_keys: object) -> NoReturn:
+def _finish_check(report: api.Report, notes: Sequence[str], form: str, strict: bool, **json_keys: object) -> NoReturn:
+    report = replace(report, notes=(*notes, *report.notes))
     if form != "text":
         from avgfix.report import machine
 
@@ -182,7 +198,15 @@ def _finish_check(report: api.Report, form: str, strict: bool, **json_keys: obje
 @click.option(
     "--to", "folder", metavar="DIR", help="Leave the source alone, and write a patched package or wheel here."
 )
-def apply(strict: bool, diff: bool, folder: str | None, **arguments: Any) -> None:
+def apply(
+    paths: Sequence[str],
+    installed: Sequence[str],
+    python: str | None,
+    strict: bool,
+    diff: bool,
+    folder: str | None,
+    **options: Any,
+) -> None:
     """Rewrite the sites in place, all or nothing.
 
     Exits with 0 if nothing is left to do, 1 if some sites need a person, and 2 if nothing could be written.
@@ -194,7 +218,11 @@ def apply(strict: bool, diff: bool, folder: str | None, **arguments: Any) -> Non
       avgfix apply verl-0.9.1-py3-none-any.whl --to wheels
       avgfix apply path/to/verl --helper vendor.collectives
     """
-    plan = _plan(is_copy=folder is not None, **arguments)
+    from avgfix import deliver
+
+    targets, found = _locate(paths, installed, python, skips_copies=folder is not None)
+    copies = {} if folder is None else deliver.whole_packages(targets, found)
+    plan = _plan(list(copies or targets), found, _options(**options))
     if diff:
         output.say_patch(plan.patch())
         _finish_unwritten(plan, strict)
@@ -202,14 +230,26 @@ def apply(strict: bool, diff: bool, folder: str | None, **arguments: Any) -> Non
     if folder is None:
         api.apply(plan)
     else:
-        from avgfix.deliver import write_copies
-
-        written = write_copies(plan, folder)
+        written = deliver.write_copies(work_of(plan), list(copies.values()), folder, found)
     output.say_findings(plan.after.findings, sys.stdout)
     for path in written:
         print(f"wrote {printable(path)}")
     print(_outcome(plan, "Fixed"))
+    if found:
+        _say_neighbours(found, folder, options["helper"])
     sys.exit(plan.after.exit_code(strict))
+
+
+def _say_neighbours(target: Installed, folder: str | None, helper: str | None) -> None:
+    from avgfix.environment import check_neighbours
+    from avgfix.report.environment import with_commands
+
+    with closing(ProgressLine(sys.stderr)) as progress:
+        results = check_neighbours(target, folder, api.Options(helper=helper), progress)
+    if results:
+        flags = [*_python_flags(target), *(["--helper", helper] if helper else [])]
+        lines = with_commands(results, [*flags, *(["--to", folder] if folder else [])], flags)
+        print("\n".join(["", "It imports other installed packages that still have sites:", *lines]))
 
 
 @click.command()
@@ -217,7 +257,15 @@ def apply(strict: bool, diff: bool, folder: str | None, **arguments: Any) -> Non
 @_header_option
 @click.option("-o", "--output", "destination", metavar="FILE", help="Write the patch here, not to standard output.")
 @click.option("--mbox", is_flag=True, help="Make a mail for `git am`.")
-def patch(strict: bool, destination: str | None, mbox: bool, **arguments: Any) -> None:
+def patch(
+    paths: Sequence[str],
+    installed: Sequence[str],
+    python: str | None,
+    strict: bool,
+    destination: str | None,
+    mbox: bool,
+    **options: Any,
+) -> None:
     """Print the rewrite as a patch, and leave the tree alone.
 
     Paths start at the git root or, outside git, at the folder that holds the package.
@@ -225,16 +273,17 @@ def patch(strict: bool, destination: str | None, mbox: bool, **arguments: Any) -
     \b
     Examples:
       avgfix patch path/to/verl -o avg.patch
-      avgfix patch . --mbox | git am
+      avgfix patch . --mbox -o avg.mbox && git am avg.mbox
     """
     from avgfix.report.patches import advice
 
-    plan = _plan(**arguments)
+    plan = _plan(*_locate(paths, installed, python), _options(**options))
+    work = work_of(plan)
     if destination and destination != "-":
         output.write_file(destination, plan.patch(mbox=mbox))
     else:
         output.say_patch(plan.patch(mbox=mbox))
-    output.say_notes(advice(plan._patch_root(), mbox=mbox) if plan.files and not plan._targets.wheels else ())
+    output.say_notes(advice(work.patch_root(), mbox=mbox) if plan.files and not work.targets.wheels else ())
     _finish_unwritten(plan, strict)
 
 

@@ -48,7 +48,7 @@ def doctor(python: str | None, **options: Any) -> None:
     if options["simulate"] and (options["backend"] or options["device"] not in (None, "cpu")):
         raise click.UsageError("--simulate brings its own backend, on the CPU.")
     if python:
-        find_installed("torch", python)  # a program that is no Python could exit with 0
+        find_installed(["torch"], python)  # a program that is no Python could exit with 0
         os.execvp(python, boot.command_for(python, doctor_main.__name__, options))
     doctor_main.main(options)
 

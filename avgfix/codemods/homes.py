@@ -141,11 +141,11 @@ class Homes:
             return Origin((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
         inits = self.project.modules([os.path.join(verl, "__init__.py")], may_hold_site=False)
         # Importing a package runs its __init__.py, so that comes last unless the file is empty.
-        order = -1 if any(init.loads or init.aliases for init in inits) else 1
+        is_heavy = any(init.loads or init.aliases for init in inits)
         note = (
             f"does not import verl before its sites, so it now needs verl or {PLUGIN}: install either wherever it runs"
         )
-        return Origin((f"verl.{COPY}", PLUGIN)[::order], verl, note=note)
+        return Origin((PLUGIN, f"verl.{COPY}") if is_heavy else (f"verl.{COPY}", PLUGIN), verl, note=note)
 
 
 def _proofs(module: Module, package: str, sites: Sequence[ast.expr]) -> frozenset[ast.stmt]:

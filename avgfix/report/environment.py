@@ -3,50 +3,47 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from avgfix.environment import Checked
 from avgfix.report.terminal import plural, printable
 from avgfix.report.text import summary
+from avgfix.tree.installed import Installed
 
 
-def as_rows(results: Sequence[Checked]) -> list[dict[str, object]]:
-    return [
+def as_json_keys(results: Sequence[Checked], installed: Installed) -> dict[str, object]:
+    rows = [
         {
-            "name": distribution.name,
-            "version": distribution.version,
-            "files_scanned": report.files_scanned,
-            "findings": len(report.findings),
-            "fixable": sum(finding.fixable for finding in report.findings),
+            "name": result.name,
+            "version": result.version,
+            "files_scanned": result.report.files_scanned,
+            "findings": len(result.report.findings),
+            "fixable": sum(finding.fixable for finding in result.report.findings),
         }
-        for distribution, report, _ in results
+        for result in results
     ]
+    return {"distributions": rows, "python": installed.python, "has_torch": installed.has_torch}
 
 
-def as_text(results: Sequence[Checked], python: str | None) -> str:
-    """Sum up by distribution. `python` is the interpreter that a command must name, if any."""
+def as_text(results: Sequence[Checked], installed: Installed, flags: Sequence[str]) -> str:
     flagged = [result for result in results if result.report.findings or result.report.errors]
-    titles = [printable(f"{result.distribution.name} {result.distribution.version}") for result in flagged]
-    lines = [
-        f"{title.ljust(max(map(len, titles)))}  {summary(result.report)}"
-        for title, result in zip(titles, flagged, strict=True)
-    ]
-    ending = ["--python", python] if python else []
+    checked = f"Checked {plural(len(results), 'distribution')} of {printable(installed.python)}"
+    last = f"{checked}, leaving out torch and avgfix."
+    return "\n".join([*with_commands(flagged, flags, flags), "", last]) if flagged else last
 
-    def command(verb: str, names: Iterable[str]) -> str:
-        return "  " + printable(
-            shlex.join(["avgfix", verb, *(word for name in names for word in ("--installed", name)), *ending])
-        )
 
-    if commands := [command("apply", result.fixable) for result in flagged if result.fixable]:
+def with_commands(results: Sequence[Checked], apply_flags: Sequence[str], check_flags: Sequence[str]) -> list[str]:
+    """List each distribution's tally, and then the commands for them."""
+    titles = [printable(f"{result.name} {result.version}".strip()) for result in results]
+    width = max(map(len, titles))
+    lines = [f"{title.ljust(width)}  {summary(result.report)}" for title, result in zip(titles, results, strict=True)]
+    if commands := [_command("apply", result.fixable, apply_flags) for result in results if result.fixable]:
         lines += ["", "To fix them:", *commands]
-    by_hand = [result for result in flagged if not all(finding.fixable for finding in result.report.findings)]
-    if by_hand:
-        lines += [
-            "",
-            "To see what needs a person:",
-            *(command("check", [result.distribution.name]) for result in by_hand),
-        ]
-    return "\n".join(
-        [*lines, *[""] * bool(lines), f"Checked {plural(len(results), 'distribution')}, leaving out torch and avgfix."]
-    )
+    if commands := [_command("check", result.by_hand, check_flags) for result in results if result.by_hand]:
+        lines += ["", "To see what needs a person:", *commands]
+    return lines
+
+
+def _command(verb: str, names: Sequence[str], flags: Sequence[str]) -> str:
+    targets = [word for name in names for word in ("--installed", name)]
+    return "  " + printable(shlex.join(["avgfix", verb, *targets, *flags]))

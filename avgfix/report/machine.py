@@ -31,7 +31,8 @@ def as_json(report: Report, **extra: object) -> str:
 
 
 def _full_message(finding: Finding) -> str:
-    return f"{finding.message}. Fix: {finding.advice}{' (`avgfix apply` does this)' * finding.fixable}."
+    ending = " (`avgfix apply` does this)" if finding.fixable else ""
+    return f"{finding.message}. Fix: {finding.advice}{ending}."
 
 
 def _from_repository(path: str) -> str:

@@ -43,7 +43,8 @@ def as_mbox(changes: Sequence[Change], root: str) -> bytes:
     repositories = sorted({os.path.relpath(git_root(change.path) or root) for change in changes})
     if len(repositories) > 1:
         listed = " and ".join(repositories)
-        raise AvgfixError(f"the sites are in several git repositories, {listed}. Make a mail for each by itself")
+        way_out = "Make a mail for each by itself, and leave the others out with --exclude or `exclude`"
+        raise AvgfixError(f"the sites are in several git repositories, {listed}. {way_out}")
     body = _COMMIT_BODY + as_patch(_as_committed(changes, root), root)
     if b"\r" in body:  # `git am` strips carriage returns from a plain mail
         return _MAIL.format(encoding="base64").encode() + base64.encodebytes(body)
@@ -95,7 +96,7 @@ def _file_patch(change: Change, name: bytes) -> bytes:
     old, new, is_new = _quoted(b"a/" + name), _quoted(b"b/" + name), change.before is None
     lines = [
         b"diff --git %b %b\n" % (old, new),
-        b"new file mode 100644\n" * is_new,
+        b"new file mode 100644\n" if is_new else b"",
         b"index %b..%b\n" % (_blob(change.before), _blob(change.after)),
     ]
     # Git ends lines at LF only, whatever the file's own convention.

@@ -2,59 +2,57 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
-import json
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 
 from avgfix.errors import FileError, os_cause
-from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_within, upwards
-from avgfix.tree.transaction import Write, commit, locked, read_if_present, uninterrupted
+from avgfix.tree.layout import is_within
+from avgfix.tree.ledger import Ledger, Origin
+from avgfix.tree.transaction import locked, read_if_present, uninterrupted
 
-# Users store it, beside the copies: {"version": 1, "copies": {path: [digests of what avgfix put there]}}.
-_LEDGER = ".made-by-avgfix.json"
+_SCRATCH = ".avgfix-"
 _NOT_COPIED = ("__pycache__", ".avgfix", ".git")
 
 
-def packages_in(target: str) -> list[str]:
-    """Return the whole packages that a target stands for: itself, or those of a checkout."""
-    layout = Layout()
-    outer = layout.packages_around(os.path.dirname(target))
-    if not os.path.isdir(target) or (outer and os.path.basename(target) != "verl"):
-        raise FileError(target, "a patched copy needs a whole package or a wheel, and this is only a part of one")
-    children = [os.path.join(target, name) for name in sorted(os.listdir(target)) if name not in SHARED_FOLDERS]
-    is_checkout = not layout.is_package(target) and os.path.basename(os.path.dirname(target)) not in SITE_FOLDERS
-    return (list(filter(layout.is_package, children)) if is_checkout else []) or [target]
-
-
-def write_copy(package: str, root: str, changed: Mapping[str, bytes], folder: str) -> str:
-    """Copy a package as it stands below `root`, with some files changed or added. Return where it is now."""
-    site = next((outer for outer in upwards(package) if os.path.basename(outer) in SITE_FOLDERS), root)
-    name = os.path.relpath(package, site)
+def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: str, origin: Origin | None) -> str:
+    """Copy a package to the path `name` in a folder, with some files changed or added. Return where it is now."""
     destination = os.path.join(folder, name)
     if is_within(package, destination):
         raise FileError(destination, "the copy would overlap its source. Pick another folder")
     try:
         os.makedirs(os.path.dirname(destination), exist_ok=True)
-        with locked([folder]), tempfile.TemporaryDirectory(prefix=".avgfix-", dir=folder) as scratch:
-            copies = _read_ledger(folder)
-            present = [_digest(destination)] if os.path.lexists(destination) else []
-            _stage(package, changed, staged := os.path.join(scratch, "new"))
-            digest = _digest(staged)
-            if not {*present} <= {digest, *copies.get(name, ())}:
-                cause = "this is in the way, and avgfix did not make it as it is. Move it, or pick another folder"
-                raise FileError(destination, cause)
-            _write_ledger(folder, {**copies, name: [digest, *present]})  # so that a kill leaves nothing unknown
-            with uninterrupted():
-                if present:
-                    os.rename(destination, os.path.join(scratch, "old"))
-                os.rename(staged, destination)
-            _write_ledger(folder, {**copies, name: [digest]})
+        with locked([folder]):
+            for leftover in glob.glob(os.path.join(glob.escape(folder), _SCRATCH + "?" * 8, "")):  # of a killed run
+                shutil.rmtree(leftover, ignore_errors=True)
+            with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
+                _stage(package, changed, os.path.join(scratch, "new"))
+                _swap_in(scratch, folder, name, origin)
     except OSError as error:
         raise FileError(destination, f"cannot make the copy: {os_cause(error)}") from None
     return destination
+
+
+def _swap_in(scratch: str, folder: str, name: str, origin: Origin | None) -> None:
+    ledger, staged, destination = Ledger.read(folder), os.path.join(scratch, "new"), os.path.join(folder, name)
+    digest, present = _digest(staged), [_digest(destination)] if os.path.lexists(destination) else []
+    if not {*present} <= {digest, *ledger.digests.get(name, ())}:
+        cause = "this is in the way, and avgfix did not make it as it is. Move it, or pick another folder"
+        raise FileError(destination, cause)
+    ledger.digests[name] = [digest, *present]  # so that a kill leaves nothing unknown
+    ledger.write()
+    with uninterrupted():
+        if present:
+            os.rename(destination, os.path.join(scratch, "old"))
+        os.rename(staged, destination)
+    ledger.digests[name] = [digest]
+    ledger.origins.pop(name, None)
+    if origin:
+        ledger.origins[name] = origin
+    ledger.write()
 
 
 def _files(package: str, skipped: tuple[str, ...]) -> Iterator[str]:
@@ -94,20 +92,3 @@ def _digest(package: str) -> str:
         data = os.fsencode(os.readlink(path)) if os.path.islink(path) else read_if_present(path) or b""
         digest.update(os.fsencode(os.path.relpath(path, package)) + b"\0" + hashlib.sha256(data).digest())
     return digest.hexdigest()
-
-
-def _read_ledger(folder: str) -> dict[str, list[str]]:
-    path = os.path.join(folder, _LEDGER)
-    try:
-        document = json.loads(read_if_present(path) or b'{"version": 1, "copies": {}}')
-        if document["version"] != 1:
-            raise FileError(path, "this list of copies was written by a newer avgfix. Upgrade avgfix")
-        return {name: list(digests) for name, digests in document["copies"].items()}
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise FileError(path, "this list of copies is damaged. Delete it, and the copies beside it") from None
-
-
-def _write_ledger(folder: str, copies: dict[str, list[str]]) -> None:
-    path = os.path.join(folder, _LEDGER)
-    data = json.dumps({"version": 1, "copies": copies}, indent=1, sort_keys=True).encode() + b"\n"
-    commit([Write(path, read_if_present(path), data)])

@@ -1,70 +1,230 @@
-"""Finds installed packages without importing them. Also runs in other interpreters, which need not have avgfix."""
+"""Finds what this interpreter would import, without importing it. Metadata only labels what is found.
+
+It also runs in other interpreters, from Python 3.8 on, which need not have avgfix.
+"""
 
 from __future__ import annotations
 
 import csv
 import importlib.metadata
-import importlib.util
 import json
 import os
+import re
 import sys
-from typing import Any
+import sysconfig
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from types import ModuleType
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlparse
+
+_KNOWN_FINDERS = re.compile(r"_frozen_importlib|_distutils_hack|_virtualenv|editable")
+_SPREADS_ITSELF = re.compile(rb"extend_path\(|declare_namespace\(")  # the older kinds of namespace package
+_NOT_SHIPPED = ("tests", "examples", "scripts", "docs", "setup", "build")  # a checkout's, and not its distribution's
 
 
-def find(name: str) -> list[str]:
-    """Return the paths of a package, by its import name or its distribution's."""
-    found = _locations(name.replace("-", "_"))
-    if not found and name:
-        distributions = importlib.metadata.distributions(name=name)
-        found = next((list(_packages(distribution).values()) for distribution in distributions), [])
-    return sorted(found or _locations(name.replace("-", ".")))
+class Package(NamedTuple):
+    """A package or a module. A namespace that others may share is given as its members."""
+
+    name: str  # dotted
+    path: str
+    distribution: str = ""
+    version: str = ""
 
 
-def environment() -> list[dict[str, Any]]:
-    """List each distribution's name, version, and paths by import name."""
-    found: dict[str, dict[str, Any]] = {}
-    for distribution in importlib.metadata.distributions():
-        if name := (metadata := distribution.metadata)["Name"]:
-            found.setdefault(
-                name.lower(), {"name": name, "version": metadata["Version"], "packages": _packages(distribution)}
-            )
-    return [found[name] for name in sorted(found)]
+class Distribution:
+    def __init__(self, metadata: importlib.metadata.Distribution) -> None:
+        self.name, self.version = str(metadata.metadata["Name"] or ""), str(metadata.version or "")
+        self.site = os.path.abspath(str(metadata.locate_file("")))
+        self.top_names = (metadata.read_text("top_level.txt") or "").split()
+        rows = csv.reader((metadata.read_text("RECORD") or "").splitlines())
+        self.folders = {os.path.dirname(row[0]) or row[0] for row in rows if row and row[0].endswith(".py")}
+        origin = json.loads(metadata.read_text("direct_url.json") or "{}")
+        is_editable = origin.get("dir_info", {}).get("editable")
+        self.source = os.path.realpath(unquote(urlparse(origin["url"]).path)) if is_editable else ""
+
+    def owns(self, path: str) -> bool:
+        if not path.startswith(os.path.join(self.site, "")):
+            return bool(self.source) and os.path.realpath(path).startswith(os.path.join(self.source, ""))
+        relative = path[len(self.site) + 1 :]
+        if not self.folders:  # it has no RECORD
+            return os.path.splitext(relative)[0] in [*self.top_names, self.name]
+        return relative in self.folders or (relative.endswith(".py") and os.path.dirname(relative) in self.folders)
+
+    def provides(self, package: Package) -> bool:
+        """Tell whether a package has one of this distribution's names, even if it is a copy that hides its own."""
+        if not self.source:
+            return package.distribution == self.name or package.name.replace(".", "/") in self.folders
+        places = (os.path.join(root, *package.name.split(".")) for root in _import_roots([self]))
+        is_its = package.distribution == self.name or any(map(os.path.isdir, places))
+        return is_its and package.name.partition(".")[0] not in _NOT_SHIPPED
 
 
-def _locations(dotted: str) -> list[str]:
-    top, *rest = dotted.split(".")
-    spec = importlib.util.find_spec(top) if top.isidentifier() else None  # imports nothing, as the name has no dot
+def distributions(search_path: list[str]) -> list[Distribution]:
+    found = []
+    for metadata in importlib.metadata.distributions(path=search_path):
+        with suppress(Exception):  # damaged metadata costs a label, and nothing else
+            found.append(Distribution(metadata))
+    return found
+
+
+def owner_of(path: str, candidates: list[Distribution]) -> Distribution | None:
+    """An environment may lie inside an editable checkout, and one checkout inside another, so the nearest wins."""
+    owners = [item for item in candidates if item.owns(path)]
+    return min(owners, key=lambda item: (bool(item.source), -len(item.source)), default=None)
+
+
+def _normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+class Finder:
+    """Gathers names from wherever they may be, and asks Python's own finders where each one leads."""
+
+    def __init__(self) -> None:
+        self.distributions = distributions(sys.path)
+        self._standard = {sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib")}
+        self._standard |= {os.path.join(folder, "lib-dynload") for folder in self._standard}
+        self._hints = self._names_of_editable_installs()
+
+    def find(self, name: str) -> list[Package]:
+        """Return a package by its import name, or a distribution's packages."""
+        found = self._named(name.replace("-", "_"))
+        if not found:
+            own = [item for item in self.distributions if _normalised(item.name) == _normalised(name)][:1]
+            found = [package for item in own for package in self.everything() if item.provides(package)]
+        return found or self._named(name.replace("-", "."))
+
+    def everything(self) -> list[Package]:
+        return list(self._members("", [entry for entry in sys.path if entry not in self._standard], ()))
+
+    def left_out(self, found: list[Package]) -> Iterator[str]:
+        for entry in filter(os.path.isfile, sys.path):
+            yield f"{entry} is on Python's path, and was left out: avgfix does not read archives there"
+        for finder in sys.meta_path:
+            if not _KNOWN_FINDERS.search(home := getattr(finder, "__module__", "")):
+                yield f"what the import hook of {home} provides was left out: avgfix cannot list it"
+        for item in self.distributions:
+            if item.source and not any(map(item.provides, found)):
+                yield f"the editable install of {item.name} was left out: Python imports nothing from {item.source}"
+
+    def _named(self, dotted: str) -> list[Package]:
+        top, *inner = dotted.split(".")
+        found = list(self._packages(top, None, ())) if top.isidentifier() else []
+        inside = [package for package in found if f"{package.name}.".startswith(f"{dotted}.")]
+        for package in found:  # the name may lead further into one
+            if inner and dotted.startswith(f"{package.name}."):
+                location = os.path.join(package.path, *dotted[len(package.name) + 1 :].split("."))
+                paths = filter(os.path.exists, (location, f"{location}.py"))
+                inside += [package._replace(name=dotted, path=path) for path in paths]
+        return inside
+
+    def _members(self, parent: str, folders: list[str], around: tuple[str, ...]) -> Iterator[Package]:
+        prefix = f"{parent}." if parent else ""
+        sources = [os.path.join(root, *parent.split(".")) for root in _import_roots(self.distributions)]
+        names = {name for folder in (*folders, *sources) for name in _names_in(folder)}
+        names |= {hint[len(prefix) :].partition(".")[0] for hint in self._hints if hint.startswith(prefix)}
+        for name in sorted(names):
+            yield from self._packages(prefix + name, folders if parent else None, around)
+
+    def _packages(self, name: str, parents: list[str] | None, around: tuple[str, ...]) -> Iterator[Package]:
+        """`around` holds the namespace folders on the way, since a link can lead back to one."""
+        origin, locations = _locate(name, parents)
+        folders = [folder for folder in locations if os.path.isdir(folder)]
+        path = os.path.dirname(origin) if locations and origin else origin
+        if os.path.dirname(path) in self._standard or not set(around).isdisjoint(map(os.path.realpath, folders)):
+            return
+        if locations and origin and _spreads_itself(origin):
+            portions = (os.path.join(entry, name.rpartition(".")[2]) for entry in parents or sys.path)
+            locations = folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, portions)]))
+            origin = origin if len(folders) == 1 else ""
+        if origin:
+            is_source = os.path.isdir(path) or path.endswith((".py", ".pyc"))
+            yield from [self._labelled(name, path)] if is_source and os.path.exists(path) else []
+        elif len(locations) == len(folders) == 1 and any(entry.endswith(".py") for entry in _list(folders[0])):
+            yield self._labelled(name, folders[0])  # a package that merely lacks an __init__.py
+        elif locations:
+            with _standing_in(name, locations):
+                yield from list(self._members(name, locations, (*around, *map(os.path.realpath, folders))))
+
+    def _labelled(self, name: str, path: str) -> Package:
+        path = os.path.abspath(path)
+        owner = owner_of(path, self.distributions)
+        return Package(name, path, owner.name, owner.version) if owner else Package(name, path)
+
+    def _names_of_editable_installs(self) -> set[str]:
+        """Their finders can give a folder any name, so read the tables that setuptools and `editables` keep."""
+        hints = {
+            name for item in self.distributions if item.source for name in (*item.top_names, _normalised(item.name))
+        }
+        for finder in sys.meta_path:
+            hints.update(getattr(sys.modules.get(getattr(finder, "__module__", "")), "MAPPING", ()))
+            hints.update(getattr(finder, "_redirections", ()))
+        return {hint for hint in hints if isinstance(hint, str) and hint}
+
+
+def _locate(name: str, parents: list[str] | None) -> tuple[str, list[str]]:
+    """Return a module's file, which a namespace lacks, and a package's folders."""
+    spec = None if parents else getattr(sys.modules.get(name), "__spec__", None)
+    for finder in sys.meta_path:
+        if not spec and getattr(finder, "__module__", "") != "_distutils_hack":  # that one imports when it is asked
+            with suppress(ImportError, AttributeError):
+                spec = finder.find_spec(name, parents)
     if not spec:
+        return "", []
+    return spec.origin if spec.has_location else "", list(spec.submodule_search_locations or ())
+
+
+@contextmanager
+def _standing_in(name: str, locations: list[str]) -> Iterator[None]:
+    """Python looks a namespace's parent up among the imported modules, so give it an empty one for a while."""
+    stand_in = ModuleType(name)
+    stand_in.__path__ = locations
+    is_ours = sys.modules.setdefault(name, stand_in) is stand_in
+    try:
+        yield
+    finally:
+        if is_ours:
+            del sys.modules[name]
+
+
+def _spreads_itself(init: str) -> bool:
+    with suppress(OSError), open(init, "rb") as file:
+        return bool(_SPREADS_ITSELF.search(file.read(4096)))
+    return False
+
+
+def _import_roots(items: Iterable[Distribution]) -> list[str]:
+    return [root for item in items if item.source for root in (item.source, os.path.join(item.source, "src"))]
+
+
+def _list(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder or ".")
+    except OSError:
         return []
-    roots = list(spec.submodule_search_locations or []) or [os.path.splitext(spec.origin or "")[0]]
-    paths = [os.path.join(root, *rest) + ending for root in roots for ending in ("", ".py")]
-    return [path for path in paths if os.path.isabs(path) and os.path.exists(path)]
 
 
-def _packages(distribution: importlib.metadata.Distribution) -> dict[str, str]:
-    listed = [row[0] for row in csv.reader((distribution.read_text("RECORD") or "").splitlines()) if row]
-    files = [
-        tuple(name.split("/"))
-        for name in listed
-        if name.endswith(".py") and not name.startswith(("..", "__editable__"))
-    ]
-    packages = {parts[:-1] for parts in files if parts[-1] == "__init__.py"}
-    tops = {next((parts[:size] for size in range(1, len(parts)) if parts[:size] in packages), parts) for parts in files}
-    found = {
-        os.path.splitext("/".join(top))[0].replace("/", "."): str(distribution.locate_file("/".join(top)))
-        for top in tops
+def _names_in(folder: str) -> Iterator[str]:
+    for entry in _list(folder):
+        name, is_environment = re.sub(r"\.pyc?$", "", entry), os.path.exists(os.path.join(folder, entry, "pyvenv.cfg"))
+        if name.isidentifier() and name not in ("__pycache__", "__main__") and not is_environment:
+            yield name
+
+
+def _answer(question: dict[str, Any]) -> dict[str, Any]:
+    """Find the packages of some names or, for the name "", all. Folders that hold the file `skip` are passed over."""
+    if question["skip"]:
+        sys.path[:] = [entry for entry in sys.path if not os.path.exists(os.path.join(entry, question["skip"]))]
+    sys.path[:0] = question["first"]
+    finder = Finder()
+    found = {name: finder.find(name) if name else finder.everything() for name in question["names"]}
+    return {
+        "found": found,
+        "search_path": sys.path,
+        "left_out": list(finder.left_out(found[""])) if "" in found else [],
     }
-    if found:
-        return {name: path for name, path in found.items() if os.path.exists(path)}
-    # An editable or an old install lists no source. It has the names, or a .pth file with their folder.
-    names = (distribution.read_text("top_level.txt") or "").split()
-    for name in [name for name in listed if name.endswith(".pth")] * (not names):
-        with open(str(distribution.locate_file(name)), errors="replace") as file:
-            for folder in filter(os.path.isdir, file.read().splitlines()):
-                names += [top for top in os.listdir(folder) if os.path.isfile(os.path.join(folder, top, "__init__.py"))]
-    names = [name for name in names if name not in ("tests", "examples", "scripts")]  # a checkout's, not installed
-    return {name: path for name in names for path in _locations(name)}
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps([environment() if len(sys.argv) < 2 else find(sys.argv[1]), sys.path]))
+    print("\n" + json.dumps(_answer(json.loads(sys.argv[1]))))

@@ -111,7 +111,7 @@ RULE = Rule(
     why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. An older revision "
     "is a warning, or an error at each call that it cannot serve, and `apply` refreshes it. An edited copy is a "
     "warning too, and is never overwritten. A newer revision is left alone. A header, comments and reformatting are "
-    "not edits.",
+    "not edits. A copy that `apply --to` made is a warning once the install has another version.",
     example="""\
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,

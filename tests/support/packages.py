@@ -1,0 +1,45 @@
+"""Real virtual environments, small wheels, and this project as a git repository."""
+
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+from tests.support import ROOT
+from tests.support.processes import commit_all, git, run
+from tests.support.trees import write
+
+
+class Venv:
+    def __init__(self, folder):
+        run([sys.executable, "-m", "venv", "--without-pip", folder])
+        self.python = Path(folder, "bin/python").absolute()
+        self.site = next(Path(folder).absolute().glob("lib/*/site-packages"))
+
+    def add(self, name, files, version="1.0"):
+        """Put files and their metadata in place, as an installer would."""
+        info = {"METADATA": f"Name: {name}\nVersion: {version}\n", "RECORD": "".join(f"{file},,\n" for file in files)}
+        write(self.site, files)
+        return write(self.site / f"{name.replace('-', '_')}-{version}.dist-info", info)
+
+
+def make_wheel(path, files, version="1.0"):
+    info = f"verl-{version}.dist-info"
+    metadata = {
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: verl\nVersion: {version}\n",
+        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/RECORD": "".join(f"{name},,\n" for name in files if name.startswith("verl/")),
+    }
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in {**metadata, **files}.items():
+            archive.writestr(name, text)
+    return path
+
+
+def commit_working_tree(folder):
+    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").stdout.splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    commit_all(folder)
+    return folder
