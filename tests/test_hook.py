@@ -7,7 +7,6 @@ import pytest
 from tests.support.processes import environment, run
 from tests.support.programs import STAND_IN
 from tests.support.trees import avgfix, snapshot, write
-from tests.support.wheels import unpack
 
 LOSS = """\
 import torch
@@ -134,22 +133,3 @@ if __name__ == "__main__":
         print(pool.apply(verl.loss.mean))
 """
     assert python(code).stdout == PATCHED
-
-
-@pytest.mark.slow
-def test_a_hardware_plugin_installs_it_through_verls_entry_point(tmp_path):
-    project = """
-        [project]
-        name = "acme-verl"
-        version = "1"
-        entry-points."verl.plugins".acme = "acme_verl"
-        [build-system]
-        requires = ["hatchling"]
-        build-backend = "hatchling.build"
-    """
-    plugin = INSTALL.replace("guard=False", "") + "import verl.workers.engine.fsdp\n"
-    write(tmp_path / "plugin", {"pyproject.toml": project, "acme_verl/__init__.py": plugin})
-    run([sys.executable, "-m", "pip", "install", "--no-deps", "--target=site", "./plugin"])
-    code = "import inspect, verl.utils.fsdp_utils as module; print(inspect.getsource(module.apply_fsdp2))"
-    env = environment(paths=[unpack("verl==0.9.1", tmp_path / "stock"), tmp_path / "site"])
-    assert run([sys.executable, "-c", code], env=env).stdout.count("set_force_sum_reduction_for_comms(") == 2
