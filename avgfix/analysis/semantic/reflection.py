@@ -42,9 +42,12 @@ def reflection_on_object(
             verdicts = references.verdicts(module, subject, owner)
             if True in verdicts or (verdicts and (not is_method or module.call_of(node))):
                 yield Place(module, node)
-    for module in () if is_method else references.modules_with(near, member(name)):
+    if is_method:
+        return
+    ancestry = references.resolver.lineage(owner) if owner else []
+    for module in dict.fromkeys([*references.modules_with(near, member(name)), *(home for home, _ in ancestry)]):
         for hook in _hooks_on_a_store(module, name):
-            if not owner or Place(module, module.scope(hook)) in references.resolver.lineage(owner):
+            if not owner or Place(module, module.scope(hook)) in ancestry:
                 yield Place(module, hook)
 
 
