@@ -6,10 +6,14 @@ import subprocess
 import sys
 import time
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from avgfix.report.doctor import verdict
+from avgfix.verify.diagnosis import Diagnosis, Outcome, cases
+from avgfix.verify.doctor import _default_device
 from tests.support.processes import AVGFIX, environment, run, torchrun
 from tests.support.trees import write
 
@@ -41,8 +45,8 @@ def gloo_sums_for_avg():
 
 
 def statuses(document, side, collective, form=None):
-    cases = [case for case in document["cases"] if (case["side"], case["collective"]) == (side, collective)]
-    return {case["status"] for case in cases if form in (None, case["form"])}
+    found = [case for case in document["cases"] if (case["side"], case["collective"]) == (side, collective)]
+    return {case["status"] for case in found if form in (None, case["form"])}
 
 
 def processes_in(folder):
@@ -57,7 +61,7 @@ def test_a_healthy_backend(tmp_path):
     header = "".join(f"#define CCL_{part}_VERSION {n}\n" for part, n in (("MAJOR", 2022), ("MINOR", 1), ("UPDATE", 0)))
     metadata = "Name: oneccl\nVersion: 2021.17.2\n"
     write(tmp_path, {"include/oneapi/ccl/config.h": header, "oneccl-2021.17.2.dist-info/METADATA": metadata})
-    settings = {"CCL_ALLREDUCE": "ring", "CCL_ROOT": str(tmp_path)}
+    settings = {"CCL_ALLREDUCE": "ring", "CCL_ROOT": str(tmp_path), "USE_CCL_V2": "1", "ZE_AFFINITY_MASK": "0"}
     document = doctor("--nproc=3", "--device=cpu", paths=[tmp_path], **settings)
     assert (document["plugin"], document["backend"], document["settings"]) == ("ok", "gloo", settings)
     assert document["versions"]["oneCCL"] == "2021.17.2 and 2022.1.0 in CCL_ROOT"
@@ -66,8 +70,9 @@ def test_a_healthy_backend(tmp_path):
         assert document["native"] == "wrong" and "wrong" in statuses(document, "native", "reduce_scatter")
     else:
         assert document["native"] == "ok" and "refused" in statuses(document, "native", "FSDP2", "divide factor")
-        for words in ("all_reduce, reduce, reduce_scatter, FSDP2", "3 ranks", "AVGFIX_MODE=native", "divide factor"):
+        for words in ("all_reduce, reduce, reduce_scatter, FSDP2", "3 ranks", "only CPUs", "divide factor"):
             assert words in document["verdict"]
+        assert "need no avgfix" not in document["verdict"]
 
 
 def test_faults_that_only_a_reduce_a_large_tensor_or_a_half_precision_gradient_shows(tmp_path):
@@ -134,14 +139,53 @@ def test_under_torchrun_with_hsdp():
     assert statuses(document, "plugin", "HSDP") == {"ok"} and "refused" in statuses(document, "native", "HSDP")
 
 
-def test_a_wrong_plugin_fails():
-    document = doctor("--simulate=double", expect=1, AVGFIX_MODE="native")
+def test_an_avg_that_does_nothing_and_a_device_that_then_gives_no_name(tmp_path):
+    idle = """
+        import torch, torch.distributed as dist
+
+        def all_reduce(tensor, op=dist.ReduceOp.SUM, group=None, async_op=False, original=dist.all_reduce):
+            return original(tensor.clone() if op == dist.ReduceOp.AVG else tensor, op, group, async_op)
+
+        dist.all_reduce, torch.cpu.get_device_name = all_reduce, lambda index: 1 / 0
+    """
+    write(tmp_path, {"sitecustomize.py": idle})
+    document = doctor("--device=cpu", paths=[tmp_path], expect=1, AVGFIX_MODE="native")
+    assert statuses(document, "native", "all_reduce", "large values") == {"wrong"}
     assert document["plugin"] == "wrong" and "Unset AVGFIX_MODE" in document["verdict"]
 
 
 @pytest.mark.parametrize(
+    ("backend", "mode", "native", "plugin", "ending"),
+    [
+        ("xccl", "auto", "refused", "ok", "needs avgfix: run `avgfix apply --installed verl`."),
+        ("nccl", "auto", "wrong", "wrong", "Try again with `AVGFIX_MODE=emulate`."),
+        ("nccl", "emulate", "wrong", "ok", "emulate` on every rank, and run `avgfix apply --installed verl`."),
+        ("nccl", "emulate", "wrong", "wrong", "Do not rely on it here."),
+        ("nccl", "auto", "ok", "ok", "you need no avgfix. In a patched tree, set `AVGFIX_MODE=native`."),
+    ],
+)
+def test_the_verdict_ends_with_what_the_stack_needs(backend, mode, native, plugin, ending):
+    outcomes = {case: Outcome(native if case.side == "native" else plugin) for case in cases(2)}
+    assert verdict(Diagnosis("cuda", backend, 2, mode, "avgfix.plugin", {}, {}, outcomes)).endswith(ending)
+
+
+@pytest.mark.parametrize(
+    ("backends", "present", "device"),
+    [
+        ({"cpu": "gloo", "xpu": "xccl", "npu": "hccl"}, ["cuda", "npu"], "npu"),  # TORCH_TRANSFER_TO_NPU=1
+        ({"cpu": "gloo", "cuda": "nccl", "xpu": "xccl"}, ["cuda", "xpu"], "xpu"),
+        ({"cpu": "gloo", "cuda": "nccl", "mps": "gloo"}, ["mps"], "cpu"),
+    ],
+)
+def test_the_default_device(backends, present, device):
+    torch = SimpleNamespace(**dict.fromkeys(present, SimpleNamespace(is_available=lambda: True)))
+    torch.distributed = SimpleNamespace(Backend=SimpleNamespace(default_device_backend_map=backends))
+    assert _default_device(torch) == device
+
+
+@pytest.mark.parametrize(
     ("fault", "status", "joins"),
-    [("abort", "aborted", False), ("hang", "hung", False), ("raise", "refused", False), ("abort", "aborted", True)],
+    [("hang", "hung", False), ("raise", "refused", False), ("abort", "aborted", True)],
 )
 def test_the_report_goes_on_after_a_failure(fault, status, joins, tmp_path):
     launcher = [*torchrun(2), "-m", "avgfix"] if joins else AVGFIX

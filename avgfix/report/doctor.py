@@ -3,41 +3,61 @@
 from __future__ import annotations
 
 import json
+import re
 
 from avgfix.report.terminal import Paint, printable
+from avgfix.tree.stamp import PLUGIN
 from avgfix.verify.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis
 
-_PLUGIN = "avgfix.plugin"
 _LABEL, _WIDTH = 30, 9
 _COLOURS = {"ok": "green", "overflow": "dim", "absent": "dim", SKIPPED: "dim", "": "dim"}
 
 
 def verdict(diagnosis: Diagnosis) -> str:
+    """Say what was found, and end with what this stack needs."""
     native, plugin = map(diagnosis.verdict, SIDES)
     statuses = diagnosis.statuses("native")
     failure = "hangs" if "hung" in statuses else "aborts the process" if "aborted" in statuses else "is refused"
     first = {"ok": "is right in every case tried", "wrong": "gives WRONG NUMBERS", "refused": failure}[native]
-    name = "The plugin" if diagnosis.helper == _PLUGIN else diagnosis.helper
-    if plugin != "ok":
-        fault = "gives WRONG NUMBERS" if plugin == "wrong" else "fails"
-        hint = "Unset AVGFIX_MODE and try again." if diagnosis.mode == "native" else "Do not rely on it here."
-        return f"Native AVG {first}. {name} {fault}. {hint}"
-    right = f"{name} is right" + " in the helpers that it has" * ("absent" in diagnosis.statuses("plugin"))
-    if native != "ok":
-        flag = f" --helper {diagnosis.helper}" * (diagnosis.helper != _PLUGIN)
-        return f"Native AVG {first}. {right}. This stack needs avgfix: run `avgfix apply{flag}`."
+    name = "The plugin" if diagnosis.helper == PLUGIN else diagnosis.helper
+    second = {"ok": "is right", "wrong": "gives WRONG NUMBERS", "refused": "fails"}[plugin]
+    if plugin == "ok" and "absent" in diagnosis.statuses("plugin"):
+        second += " in the helpers that it has"
+    advice = _if_helpers_fail if plugin != "ok" else _if_avg_fails if native != "ok" else _if_all_is_right
+    return f"Native AVG {first}. {name} {second}. {advice(diagnosis)}"
+
+
+def _passes_for_nccl(diagnosis: Diagnosis) -> bool:
+    return diagnosis.helper == PLUGIN and "nccl" in re.split("[:,]", diagnosis.backend)
+
+
+def _if_helpers_fail(diagnosis: Diagnosis) -> str:
+    if diagnosis.mode != "emulate" and _passes_for_nccl(diagnosis):
+        return "It keeps native AVG on a backend called nccl. Try again with `AVGFIX_MODE=emulate`."
+    return "Unset AVGFIX_MODE and try again." if diagnosis.mode == "native" else "Do not rely on it here."
+
+
+def _if_avg_fails(diagnosis: Diagnosis) -> str:
+    command = "avgfix apply --installed verl"
+    if diagnosis.helper != PLUGIN:
+        command += f" --helper {diagnosis.helper}"
+    if _passes_for_nccl(diagnosis):
+        return f"This stack needs avgfix: set `AVGFIX_MODE=emulate` on every rank, and run `{command}`."
+    return f"This stack needs avgfix: run `{command}`."
+
+
+def _if_all_is_right(diagnosis: Diagnosis) -> str:
     collectives = ", ".join(dict.fromkeys(case.collective for case in diagnosis.outcomes))
-    covered = f"{collectives}; {', '.join(DTYPES)}; from one element to over 2 MiB; {diagnosis.ranks} ranks"
     text = (
-        f"Native AVG {first} ({covered}). {right}. Other sizes, ranks and backend settings may take other paths. "
-        "If yours are like these, you need no avgfix, and in a patched tree AVGFIX_MODE=native keeps native AVG."
+        f"That covers {collectives}; {', '.join(DTYPES)}; from one element to over 2 MiB; {diagnosis.ranks} ranks. "
+        "Other sizes, ranks and backend settings may take other paths."
     )
     with_factor = (case for case in diagnosis.outcomes if (case.side, case.form) == ("native", DIVIDE_FACTOR))
     if any(diagnosis.outcomes[case].status != "ok" for case in with_factor):
-        text += (
-            " The exception is FSDP2 with a gradient divide factor, which works here only patched, without that mode."
-        )
-    return text
+        text += " FSDP2 with a gradient divide factor works here only patched, and without AVGFIX_MODE=native."
+    if diagnosis.device == "cpu":
+        return f"{text} It tested only CPUs. For an accelerator, run `avgfix doctor` on a node that has one."
+    return f"{text} If yours are like these, you need no avgfix. In a patched tree, set `AVGFIX_MODE=native`."
 
 
 def as_text(diagnosis: Diagnosis, paint: Paint) -> str:

@@ -98,11 +98,11 @@ def _require_helpers(name: str) -> None:
 
 
 def _default_device(torch: Any) -> str:
-    accelerator = torch.accelerator.current_accelerator() if hasattr(torch, "accelerator") else None
-    for name in ("xpu", "cuda", accelerator.type if accelerator else ""):
-        has_backend = name in ("xpu", "cuda") or _backends(torch).get(name, "gloo") != "gloo"
-        if name and has_backend and hasattr(torch, name) and getattr(torch, name).is_available():
-            return str(name)
+    """Pick an accelerator that has a backend. Ascend can make cuda look available, but takes its backend away."""
+    backends = _backends(torch)
+    for name in ("xpu", *backends):
+        if backends.get(name, "gloo") != "gloo" and hasattr(torch, name) and getattr(torch, name).is_available():
+            return name
     return "cpu"
 
 

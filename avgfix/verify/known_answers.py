@@ -65,10 +65,11 @@ def run(case: Case, device: torch.device, helpers: ModuleType) -> Outcome:
         if case.collective in ("FSDP2", "HSDP"):
             results += _gradients(case, function, dtype, device)
         elif case.form == LARGE_VALUES:
-            function(tensor := torch.full((64,), 60000.0, dtype=dtype, device=device))
+            values = [60000 - 4096 * _scale(rank) for rank in range(dist.get_world_size())]  # any two overflow
+            function(tensor := torch.full((64,), values[dist.get_rank()], dtype=dtype, device=device))
             if tensor.isposinf().all():
                 return Outcome("overflow")
-            results.append((tensor, torch.full((64,), 60000.0, dtype=torch.float64)))
+            results.append((tensor, torch.full((64,), sum(values) / len(values), dtype=torch.float64)))
         else:
             for shape in [(_LARGE,)] if case.form == LARGE_TENSORS else _SHAPES:
                 results += _average(case, function, shape, dtype, device)

@@ -6,6 +6,7 @@ import importlib.metadata
 import os
 import platform
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,14 @@ def versions(torch: Any, device: str) -> dict[str, str]:
         found[device] = str(runtime)
     if oneccl := _oneccl_version():
         found["oneCCL"] = oneccl
-    if get_name := getattr(getattr(torch, device, None), "get_device_name", None):
-        found["hardware"] = get_name(0)
+    with suppress(Exception):  # a CPU has no name, and a failed case can leave a device unable to give one
+        found["hardware"] = getattr(torch, device).get_device_name(0)
     return found
 
 
 def oneccl_settings() -> dict[str, str]:
-    return {name: value for name, value in sorted(os.environ.items()) if name.startswith("CCL_")}
+    names = (name for name in os.environ if name.startswith("CCL_") or name in ("USE_CCL_V2", "ZE_AFFINITY_MASK"))
+    return {name: os.environ[name] for name in sorted(names)}
 
 
 def _oneccl_version() -> str:
