@@ -1,4 +1,4 @@
-# avgfix plugin: revision 3, code fa619bdc953299f9
+# avgfix plugin: revision 3, code 16a09a60e74906f1
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -119,7 +119,9 @@ def with_safe_avg(collective: Any) -> Any:
     """Return one of torch's functional collectives, with an "avg" that works on every backend."""
     name = getattr(collective, "__name__", "")
     first = "inputs" if "scatter" in name and name.endswith("coalesced") else "self"
-    middle = ["dst"] * (name == "reduce") + ["reduceOp"] + ["scatter_dim"] * ("scatter" in name)
+    middle = ["reduceOp", "scatter_dim"] if "scatter" in name else ["reduceOp"]
+    if name == "reduce":
+        middle = ["dst", "reduceOp"]
     parameters = [first, *middle, "group", "tag"]  # spelled out, because torch.compile cannot trace `inspect`
 
     def call(*args: Any, **kwargs: Any) -> Any:
