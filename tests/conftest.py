@@ -2,9 +2,11 @@ import textwrap
 
 import pytest
 
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.sft")
 
+from tests import sft  # noqa: E402
 from tests.support.trees import SITE, avgfix, found, marked, report, sides, sources, write  # noqa: E402
+from tests.support.wheels import unpack  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -51,3 +53,23 @@ def check_rewritten(tmp_path):
         assert (tmp_path / name).read_text() == after
 
     return check
+
+
+@pytest.fixture(scope="session")
+def train(tmp_path_factory):
+    """Runs verl 0.9.1's SFT trainer, on the tree "stock" or "patched"."""
+    folder = tmp_path_factory.mktemp("training")
+    trees = {name: unpack("verl==0.9.1", folder / name) for name in ("stock", "patched")}
+    avgfix("apply", trees["patched"] / "verl")
+    inputs = sft.make_inputs(folder / "inputs")
+    return lambda tree, backend, **options: sft.train(
+        [trees[tree]], inputs, tmp_path_factory.mktemp("run") / "output", backend, **options
+    )
+
+
+@pytest.fixture(scope="session")
+def native(train):
+    training = train("stock", "gloo")
+    assert training.returncode == 0, training.output
+    assert list(map(len, training.metrics.values())) == [4, 4, 2] and training.weights
+    return training

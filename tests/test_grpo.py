@@ -17,5 +17,5 @@ def test_stock_verl_with_the_hook_on_a_refusing_backend_equals_native_training(t
     assert len(native.metrics) > 50 and native.weights and all(map(abs, native.metrics["actor/loss"]))
 
     hooked = grpo.train([verl], inputs, tmp_path / "hooked", "refuse", hook=True)
-    assert hooked.returncode == 0, hooked.output[-6000:]
-    assert (hooked.metrics, hooked.weights) == (native.metrics, native.weights) and sources(verl) == stock
+    hooked.assert_equals(native)
+    assert sources(verl) == stock

@@ -4,10 +4,7 @@ import re
 
 import pytest
 
-from tests import sft
 from tests.support.processes import AVGFIX
-from tests.support.trees import avgfix
-from tests.support.wheels import unpack
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("training")]
 
@@ -17,25 +14,6 @@ SENDERS = [
     ("12", "all_reduce", "engine_workers.py", ""),
     ("4", "all_reduce", "sft_trainer.py", ""),
 ]
-
-
-@pytest.fixture(scope="module")
-def train(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("training")
-    trees = {name: unpack("verl==0.9.1", folder / name) for name in ("stock", "patched")}
-    avgfix("apply", trees["patched"] / "verl")
-    inputs = sft.make_inputs(folder / "inputs")
-    return lambda tree, backend, **options: sft.train(
-        trees[tree], inputs, tmp_path_factory.mktemp("run") / "output", backend, **options
-    )
-
-
-@pytest.fixture(scope="module")
-def native(train):
-    training = train("stock", "gloo")
-    assert training.returncode == 0, training.output
-    assert list(map(len, training.metrics.values())) == [4, 4, 2] and training.weights
-    return training
 
 
 def audited(training):
@@ -64,3 +42,9 @@ def test_a_hook_that_comes_after_verls_engine(train, native):
     training = train("stock", "double", modules=["verl.workers.engine_workers", "avgfix.autoload"])
     training.assert_equals(native)
     assert "already. Install the hook earlier" in training.output
+
+
+def test_fsdp1_which_is_verls_default(train):
+    native = train("stock", "gloo", engine="fsdp1")
+    train("patched", "refuse", engine="fsdp1").assert_equals(native)
+    assert "refuses ReduceOp.AVG in allreduce" in train("stock", "refuse", engine="fsdp1").output

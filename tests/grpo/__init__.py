@@ -40,13 +40,13 @@ trainer.v1.sampler.custom_sampler.path={here}/repeatable.py trainer.v1.sampler.c
 reward.custom_reward_function.path={here}/reward.py reward.num_workers=1
 transfer_queue.backend.SimpleStorage.num_data_storage_units=1
 trainer.device=cpu trainer.nnodes=1 trainer.n_gpus_per_node=2 trainer.logger=[file] trainer.val_before_train=false
-trainer.test_freq={test_freq} trainer.total_training_steps={steps} trainer.save_freq={steps}
+trainer.test_freq={test_freq} trainer.total_training_steps={steps}
 trainer.resume_mode=disable trainer.default_local_dir={output}/checkpoints
 """
 
 
-def train(verl_paths, inputs, output, backend, *, steps=4, hook=False, guard=False):
-    """`verl_paths` go on PYTHONPATH. `backend` is "gloo" or a fault of the simulated one."""
+def train(verl_paths, inputs, output, backend, *, steps=4, hook=False, guard=False, prefix=()):
+    """`verl_paths` go on PYTHONPATH. `prefix` is a command to run the job under."""
     output = Path(output)
     output.mkdir(parents=True)
     names = {"ray": "ray_kwargs.ray_init", "all": "actor_rollout_ref", "here": HERE, "inputs": inputs, "output": output}
@@ -60,7 +60,6 @@ def train(verl_paths, inputs, output, backend, *, steps=4, hook=False, guard=Fal
         **RAY,
     )
     limit = 500 + 8 * steps
-    command = [LOOPBACK, limit, sys.executable, "-m", "verl.trainer.main_ppo", *settings]
+    command = [*prefix, LOOPBACK, limit, sys.executable, "-m", "verl.trainer.main_ppo", *settings]
     result = run(command, expect=None, timeout=limit + 20, env=variables, cwd=output)
-    metrics = sft.read_metrics(output, lambda name: not _TIMINGS.search(name))
-    return sft.Training(result.returncode, result.stdout + result.stderr, metrics, sft.digest_weights(output))
+    return sft.Training.read(result, output, lambda name: not _TIMINGS.search(name))

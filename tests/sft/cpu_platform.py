@@ -9,12 +9,16 @@ import types
 
 import torch
 import torch.distributed as dist
+import weights  # noqa: F401
 from verl.plugin.platform.platform_base import PlatformBase
 from verl.plugin.platform.platform_manager import PlatformRegistry
 
 from avgfix.verify import simulated
+from avgfix.verify.faults import FAULTS
 
-BACKEND = "gloo" if os.environ["TRAINING_BACKEND"] == "gloo" else simulated.register(os.environ["TRAINING_BACKEND"])
+BACKEND = os.environ["TRAINING_BACKEND"]
+if BACKEND in FAULTS:
+    BACKEND = simulated.register(BACKEND)
 
 
 def _gives(value):

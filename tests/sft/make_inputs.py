@@ -1,4 +1,4 @@
-"""Writes a random 2-layer Qwen2, a tokenizer, sums for SFT and prompts for GRPO. Arguments: a folder and a seed."""
+"""Writes a random Qwen2 and Qwen3, a tokenizer, sums for SFT and prompts for GRPO. Arguments: a folder and a seed."""
 
 import random
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast, Qwen2Config, Qwen2ForCausalLM
+from transformers import PreTrainedTokenizerFast, Qwen2Config, Qwen2ForCausalLM, Qwen3Config, Qwen3ForCausalLM
 
 TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n{% endfor %}"
@@ -28,6 +28,9 @@ torch.manual_seed(seed)
 sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
 config = Qwen2Config(vocab_size=len(words), num_hidden_layers=2, tie_word_embeddings=False, **sizes)
 Qwen2ForCausalLM(config).save_pretrained(folder / "model")
+config = Qwen3Config(vocab_size=len(words) + 1, num_hidden_layers=2, tie_word_embeddings=False, head_dim=8, **sizes)
+Qwen3ForCausalLM(config).save_pretrained(folder / "qwen3")  # an even vocabulary, for tensor parallelism
+tokenizer.save_pretrained(folder / "qwen3")
 
 chance = random.Random(seed)
 for name, count in (("train", 240), ("val", 12)):

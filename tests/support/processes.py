@@ -40,12 +40,12 @@ def run(command, *, expect=0, timeout=240, env=None, text=True, **options):
     return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
 
-def torchrun(ranks):
+def torchrun(ranks, python=sys.executable):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+    return [python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
 
 
 def git(folder, *arguments, **options):
