@@ -6,7 +6,7 @@ TORCHES ?= 2.8.0 2.16.0
 DEMO := .cache/demo
 DEMO_BIN := $(abspath .venv-demo/bin)
 
-.PHONY: demo test grpo torches quick lint speed evidence
+.PHONY: demo test grpo oneccl torches quick lint speed evidence
 
 demo: .venv-demo/.ready
 	rm -rf $(DEMO)
@@ -20,11 +20,15 @@ demo: .venv-demo/.ready
 
 test: $(VENV)/.test lint
 	$(BIN)/mypy
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not grpo and not large"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large)"
 
 # Ray runs in namespaces that have only loopback, so this needs root and iproute2.
 grpo: $(VENV)/.test
 	$(BIN)/pytest -m grpo
+
+# Intel's own library, from PyPI. It runs in such namespaces too, and its shim needs g++.
+oneccl: $(VENV)/.test
+	$(BIN)/pytest -m oneccl
 
 # The oldest and the newest torch, each in an environment of its own. Their CUDA builds take several GB.
 torches: $(VENV)/.test
