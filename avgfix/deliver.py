@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 
 from avgfix.analysis.project.project import Project
-from avgfix.codemods.package_names import PackageNames
+from avgfix.codemods.homes.package_names import PackageNames
 from avgfix.errors import AvgfixError, FileError, os_cause
 from avgfix.run import Work
 from avgfix.targets import opened

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from avgfix.codemods.excerpt import Excerpt
+from avgfix.codemods.sites.excerpt import Excerpt
 from tests.support.trees import avgfix, snapshot, write
 
 HEAD = """

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from avgfix.analysis.findings import Action, Fix, Site
 from avgfix.analysis.project.project import Project, stem_of
-from avgfix.codemods.helpers import Needs, check_vendor, fresh_copy, other_helpers, starts_with_a_licence
-from avgfix.codemods.homes import Homes
+from avgfix.codemods.homes.choice import Homes
+from avgfix.codemods.homes.supply import Needs, check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.layout import SITE_FOLDERS, git_root, upwards

@@ -14,12 +14,12 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name, root_of
 from avgfix.analysis.syntax.source import Source
 from avgfix.codemods import selfcheck
-from avgfix.codemods.homes import Homes, Origin
-from avgfix.codemods.import_order import ImportWriter
-from avgfix.codemods.imports import HelperImports
-from avgfix.codemods.sites import SiteEditor
-from avgfix.codemods.steps import steps_for
-from avgfix.codemods.unused_imports import drop_imports, orphaned_names
+from avgfix.codemods.homes.choice import Homes, Origin
+from avgfix.codemods.imports.order import ImportWriter
+from avgfix.codemods.imports.placement import HelperImports
+from avgfix.codemods.imports.unused import drop_imports, orphaned_names
+from avgfix.codemods.sites.editing import SiteEditor
+from avgfix.codemods.sites.steps import steps_for
 from avgfix.config import formatter_line_length
 
 

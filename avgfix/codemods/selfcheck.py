@@ -12,8 +12,8 @@ from avgfix.analysis.findings import Action
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import bound_name
 from avgfix.analysis.syntax.source import Source, parse
-from avgfix.codemods.import_order import Import, module_name
-from avgfix.codemods.steps import Step
+from avgfix.codemods.imports.order import Import, module_name
+from avgfix.codemods.sites.steps import Step
 from avgfix.errors import FileError, failed_check
 
 _NOT_COMPARED = ("ctx", "lineno", "str")  # `str` is a t-string's copy of an expression's text

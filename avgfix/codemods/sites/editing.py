@@ -16,10 +16,10 @@ from avgfix.analysis.findings import Action
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import Edit, span_of
 from avgfix.codemods import edits
-from avgfix.codemods.excerpt import Excerpt, UnfitError
-from avgfix.codemods.reflow import Hang, Realign, Reflow, Room, reflowed
-from avgfix.codemods.steps import Step, written_arguments
-from avgfix.codemods.transformers import DropOp, Follow, SiteTransformer, SwapCallee, Wrap
+from avgfix.codemods.sites.excerpt import Excerpt, UnfitError
+from avgfix.codemods.sites.reflow import Hang, Realign, Reflow, Room, reflowed
+from avgfix.codemods.sites.steps import Step, written_arguments
+from avgfix.codemods.sites.transformers import DropOp, Follow, SiteTransformer, SwapCallee, Wrap
 from avgfix.errors import FileError
 
 _PRAGMA = re.compile(r"\s*#\s*(?:noqa|type:|pylint:|pyright:|avgfix:).*")

@@ -18,10 +18,10 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Comprehension, bound_name, root_of
 from avgfix.analysis.syntax.source import Edit
 from avgfix.codemods import edits
-from avgfix.codemods.import_order import Import, ImportWriter, Section, imports_torch, module_name
-from avgfix.codemods.importers import importers_of
+from avgfix.codemods.imports.importers import importers_of
+from avgfix.codemods.imports.order import Import, ImportWriter, Section, imports_torch, module_name
 from avgfix.codemods.preceding import Preceding
-from avgfix.codemods.steps import Step
+from avgfix.codemods.sites.steps import Step
 from avgfix.errors import FileError
 from avgfix.tree.stamp import PLUGIN
 

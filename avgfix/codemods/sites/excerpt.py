@@ -12,7 +12,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider
 
 from avgfix.analysis.syntax.source import Edit, Source, span_of, split_lines
 from avgfix.codemods import edits
-from avgfix.codemods.transformers import SiteTransformer, Together
+from avgfix.codemods.sites.transformers import SiteTransformer, Together
 
 
 class UnfitError(Exception):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import libcst as cst
 
-from avgfix.codemods.transformers import Gap, SiteTransformer, comments_in
+from avgfix.codemods.sites.transformers import Gap, SiteTransformer, comments_in
 
 _NONE = cst.SimpleWhitespace("")
 

@@ -14,8 +14,8 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import bound_name
 from avgfix.analysis.syntax.source import Edit, Source, span_of
 from avgfix.codemods import edits
-from avgfix.codemods.import_order import imports_torch
-from avgfix.codemods.importers import importers_of
+from avgfix.codemods.imports.importers import importers_of
+from avgfix.codemods.imports.order import imports_torch
 from avgfix.tree.stamp import COPY
 
 _KEEP = re.compile(r"#\s*noqa(?!:)|\bF401\b|unused-import", re.IGNORECASE)

@@ -13,7 +13,7 @@ from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import word
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, last_name, root_of
-from avgfix.codemods.package_names import PackageNames, Top
+from avgfix.codemods.homes.package_names import PackageNames, Top
 from avgfix.codemods.preceding import Preceding
 from avgfix.tree.layout import SITE_FOLDERS, is_project_root, is_within, upwards
 from avgfix.tree.stamp import COPY, PLUGIN

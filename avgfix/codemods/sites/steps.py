@@ -17,8 +17,8 @@ from avgfix.analysis.semantic.references import References
 from avgfix.analysis.semantic.values import Defined, Instance, Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import span_of
-from avgfix.codemods.excerpt import Excerpt, UnfitError
-from avgfix.codemods.transformers import DropOp, comments_in
+from avgfix.codemods.sites.excerpt import Excerpt, UnfitError
+from avgfix.codemods.sites.transformers import DropOp, comments_in
 
 _EDITABLE = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.IfExp, ast.BoolOp)
 

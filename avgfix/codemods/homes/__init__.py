@@ -1,0 +1,1 @@
+"""Chooses the module that the helpers come from, and makes sure that it has them."""

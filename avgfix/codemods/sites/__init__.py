@@ -1,0 +1,1 @@
+"""Edits a call site."""
