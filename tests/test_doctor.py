@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from avgfix.report.doctor import verdict
-from avgfix.verify.diagnosis import Diagnosis, Outcome, cases
-from avgfix.verify.doctor import _default_device
+from avgfix.verify.doctor.diagnosis import Diagnosis, Outcome, cases
+from avgfix.verify.doctor.launch import _default_device
+from avgfix.verify.doctor.report import verdict
 from tests.support.processes import AVGFIX, environment, run, torchrun
 from tests.support.trees import write
 

@@ -43,7 +43,8 @@ def doctor(python: str | None, **options: Any) -> None:
       avgfix doctor --simulate double
     """
     from avgfix.tree.installed import find_installed
-    from avgfix.verify import boot, doctor_main
+    from avgfix.verify.doctor import boot
+    from avgfix.verify.doctor import main as doctor_main
 
     if options["simulate"] and (options["backend"] or options["device"] not in (None, "cpu")):
         raise click.UsageError("--simulate brings its own backend, on the CPU.")
@@ -66,8 +67,8 @@ def audit(command: tuple[str, ...], form: str) -> None:
     Example:
       avgfix audit -- torchrun --nproc-per-node 2 train.py
     """
-    from avgfix.report import audit as report
-    from avgfix.verify.audit import audit as run
+    from avgfix.verify.audit import report
+    from avgfix.verify.audit.job import audit as run
 
     result = run(command, job_output_to_stderr=form == "json")
     print(report.as_json(result) if form == "json" else report.as_text(result))

@@ -18,8 +18,8 @@ from typing import NamedTuple
 from avgfix import runtime
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree.layout import is_within
-from avgfix.verify import probe, probe_children
-from avgfix.verify.unwatched import Lookout
+from avgfix.verify.audit import probe, probe_children
+from avgfix.verify.audit.unwatched import Lookout
 
 _SECONDS_BETWEEN_LOOKS = 0.2  # importing torch takes several times as long
 

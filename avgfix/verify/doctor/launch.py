@@ -12,10 +12,10 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from avgfix.errors import AvgfixError
-from avgfix.verify import stack
-from avgfix.verify.diagnosis import HELPERS, Diagnosis, cases
-from avgfix.verify.supervisor import Supervisor
-from avgfix.verify.worker import import_helpers, open_store
+from avgfix.verify.doctor import stack
+from avgfix.verify.doctor.diagnosis import HELPERS, Diagnosis, cases
+from avgfix.verify.doctor.supervisor import Supervisor
+from avgfix.verify.doctor.worker import import_helpers, open_store
 
 _INSTALL = (
     "doctor needs torch. Name the environment that trains with --python, or install your hardware's build here as "

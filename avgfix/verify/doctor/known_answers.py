@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from avgfix.verify.diagnosis import DIVIDE_FACTOR, HELPERS, LARGE_TENSORS, LARGE_VALUES, Case, Outcome
+from avgfix.verify.doctor.diagnosis import DIVIDE_FACTOR, HELPERS, LARGE_TENSORS, LARGE_VALUES, Case, Outcome
 from avgfix.verify.faults import B60_SIZES
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

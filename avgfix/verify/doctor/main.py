@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any, NoReturn
 
-from avgfix.report import doctor as report
 from avgfix.report.terminal import Paint, errors_as_exit_codes
-from avgfix.verify.diagnosis import Diagnosis
-from avgfix.verify.doctor import diagnose
+from avgfix.verify.doctor import report
+from avgfix.verify.doctor.diagnosis import Diagnosis
+from avgfix.verify.doctor.launch import diagnose
 
 
 def main(options: dict[str, Any]) -> NoReturn:

@@ -7,7 +7,7 @@ import re
 
 from avgfix.report.terminal import Paint, printable
 from avgfix.tree.stamp import PLUGIN
-from avgfix.verify.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis
+from avgfix.verify.doctor.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis
 
 _LABEL, _WIDTH = 30, 9
 _COLOURS = {"ok": "green", "overflow": "dim", "absent": "dim", SKIPPED: "dim", "": "dim"}

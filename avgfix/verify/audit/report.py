@@ -6,7 +6,7 @@ import json
 from collections import Counter
 
 from avgfix.report.terminal import plural, printable
-from avgfix.verify.audit import Audit, Call
+from avgfix.verify.audit.job import Audit, Call
 
 
 def _ranked(calls: Counter[Call]) -> list[tuple[Call, int]]:

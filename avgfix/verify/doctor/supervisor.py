@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from avgfix.errors import AvgfixError
-from avgfix.verify.boot import command_for
-from avgfix.verify.diagnosis import SKIPPED, Case, Outcome, worst
-from avgfix.verify.worker import START, result_keys
+from avgfix.verify.doctor.boot import command_for
+from avgfix.verify.doctor.diagnosis import SKIPPED, Case, Outcome, worst
+from avgfix.verify.doctor.worker import START, result_keys
 
 _START_SECONDS = 120
 
@@ -61,7 +61,7 @@ class Supervisor:
             for index, environment in enumerate(self.environments):
                 with open(path := os.path.join(self.scratch, f"{index}.log"), "wb") as log:
                     workers[path] = subprocess.Popen(
-                        command_for(sys.executable, "avgfix.verify.worker", job),
+                        command_for(sys.executable, "avgfix.verify.doctor.worker", job),
                         env={**os.environ, **environment},
                         stdin=subprocess.DEVNULL,
                         stdout=log,

@@ -15,7 +15,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from avgfix.verify.diagnosis import Case, Outcome
+from avgfix.verify.doctor.diagnosis import Case, Outcome
 
 PATIENCE = timedelta(hours=1)  # the supervisor's limits are the ones that count
 START = "start"
@@ -57,7 +57,8 @@ def main(job: dict[str, Any]) -> None:
     import torch
     import torch.distributed as dist
 
-    from avgfix.verify import known_answers, simulated
+    from avgfix.verify import simulated
+    from avgfix.verify.doctor import known_answers
 
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     store, helpers = open_store(job["file"]), import_helpers(job["helper"])

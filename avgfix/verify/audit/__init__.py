@@ -1,0 +1,1 @@
+"""`avgfix audit`: does a running job still send AVG?"""

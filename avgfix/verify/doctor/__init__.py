@@ -1,0 +1,1 @@
+"""`avgfix doctor`: is AVG right on this stack, and are the helpers?"""
