@@ -10,8 +10,8 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Finding, Problem, Report
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, ReadOnlyError
-from avgfix.run import Plan, Run, settings_of, work_of
-from avgfix.targets import Paths, opened
+from avgfix.runs.run import Plan, Run, settings_of, work_of
+from avgfix.runs.targets import Paths, opened
 from avgfix.tree.discovery import absolute
 
 __all__ = [

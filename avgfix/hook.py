@@ -21,9 +21,9 @@ from avgfix.analysis.syntax.source import split_lines
 from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError
 from avgfix.report.terminal import plural, printable
-from avgfix.run import Plan, Run, refuse_torch, work_of
+from avgfix.runs.run import Plan, Run, refuse_torch, work_of
+from avgfix.runs.targets import opened
 from avgfix.runtime.children import repeat_in_children
-from avgfix.targets import opened
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import absolute
 from avgfix.tree.finder import Finder

@@ -20,7 +20,7 @@ from avgfix.config import suggestion
 from avgfix.errors import AvgfixError
 from avgfix.report import text
 from avgfix.report.terminal import ProgressLine, plural, printable
-from avgfix.run import add_ignores, work_of
+from avgfix.runs.run import add_ignores, work_of
 
 if TYPE_CHECKING:
     from avgfix.tree.installed import Installed
@@ -162,8 +162,8 @@ def check(
 
 
 def _check_environment(python: str | None, options: api.Options, form: str, strict: bool) -> NoReturn:
-    from avgfix.environment import check_environment, combined
     from avgfix.report import environment
+    from avgfix.runs.environment import check_environment, combined
     from avgfix.tree.installed import EVERYTHING, find_installed
 
     installed = find_installed([EVERYTHING], python)
@@ -218,7 +218,7 @@ def apply(
       avgfix apply verl-0.9.1-py3-none-any.whl --to wheels
       avgfix apply path/to/verl --helper vendor.collectives
     """
-    from avgfix import deliver
+    from avgfix.runs import deliver
 
     targets, found = _locate(paths, installed, python, skips_copies=folder is not None)
     copies = {} if folder is None else deliver.whole_packages(targets, found)
@@ -241,8 +241,8 @@ def apply(
 
 
 def _say_neighbours(target: Installed, folder: str | None, helper: str | None) -> None:
-    from avgfix.environment import check_neighbours
     from avgfix.report.environment import with_commands
+    from avgfix.runs.environment import check_neighbours
 
     with closing(ProgressLine(sys.stderr)) as progress:
         results = check_neighbours(target, folder, api.Options(helper=helper), progress)
@@ -275,7 +275,7 @@ def patch(
       avgfix patch path/to/verl -o avg.patch
       avgfix patch . --mbox -o avg.mbox && git am avg.mbox
     """
-    from avgfix.report.patches import advice
+    from avgfix.runs.patches import advice
 
     plan = _plan(*_locate(paths, installed, python), _options(**options))
     work = work_of(plan)

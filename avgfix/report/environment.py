@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from avgfix.environment import Checked
 from avgfix.report.terminal import plural, printable
 from avgfix.report.text import summary
+from avgfix.runs.environment import Checked
 from avgfix.tree.installed import Installed
 
 

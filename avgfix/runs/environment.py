@@ -11,8 +11,8 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Report
 from avgfix.analysis.torch_api import triggers
 from avgfix.config import Options
-from avgfix.run import Run, settings_of
-from avgfix.targets import opened
+from avgfix.runs.run import Run, settings_of
+from avgfix.runs.targets import opened
 from avgfix.tree.discovery import absolute, discover
 from avgfix.tree.finder import Package
 from avgfix.tree.installed import EVERYTHING, Installed, ask

@@ -14,8 +14,8 @@ from avgfix.analysis.findings import Problem, Report, Site
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, Settings, settings_for
 from avgfix.errors import AvgfixError, FileError, failed_check
-from avgfix.stale import stale_copies
-from avgfix.targets import Targets, opened
+from avgfix.runs.stale import stale_copies
+from avgfix.runs.targets import Targets, opened
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, torch_around
@@ -41,7 +41,7 @@ class Plan:
 
     def patch(self, *, mbox: bool = False) -> bytes:
         """Return the changes for `git apply` and `patch -p1`, or with `mbox` for `git am`."""
-        from avgfix.report.patches import as_mbox, as_patch
+        from avgfix.runs.patches import as_mbox, as_patch
 
         changes, render = self._work.changes, as_mbox if mbox else as_patch
         return render(changes, self._work.patch_root()) if changes else b""

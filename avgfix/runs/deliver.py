@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from avgfix.analysis.project.project import Project
 from avgfix.codemods.homes.package_names import PackageNames
 from avgfix.errors import AvgfixError, FileError, os_cause
-from avgfix.run import Work
-from avgfix.targets import opened
+from avgfix.runs.run import Work
+from avgfix.runs.targets import opened
 from avgfix.tree import copies, finder, wheels
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, discover, is_environment
 from avgfix.tree.installed import Installed, ask
