@@ -37,7 +37,7 @@ torches: $(VENV)/.test
 	  $(BIN)/uv pip install --quiet --python .venv-torch-$$torch/bin/python \
 	    torch==$$torch numpy --editable . -r requirements/quick.txt -r requirements/runtime.txt && \
 	  .venv-torch-$$torch/bin/pytest -q -n 2 --dist loadgroup \
-	    tests/test_torch_api.py tests/test_plugin.py tests/test_guard.py tests/test_doctor.py tests/test_audit.py || exit 1; \
+	    tests/analysis/test_torch_api.py tests/runtime/test_plugin.py tests/runtime/test_guard.py tests/verify || exit 1; \
 	done
 
 # The edit loop: no torch, no wheels, no installs.

@@ -1,13 +1,13 @@
 """A program that ran before `apply` runs after it, and does the same."""
 
 import random
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.programs import check_still_runs, parse
 
-PROGRAMS = {path.stem: parse(path.read_text()) for path in sorted(Path(__file__).with_name("still_runs").iterdir())}
+PROGRAMS = {path.stem: parse(path.read_text()) for path in sorted((ROOT / "tests/still_runs").iterdir())}
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from tests.support.programs import STAND_IN
 from tests.support.ranks import results_on_two_ranks
 from tests.support.trees import avgfix, found, report, write
 
-PROGRAMS = {path.stem: path.read_text() for path in sorted(Path(__file__).with_name("false_cleans").glob("*.py"))}
+PROGRAMS = {path.stem: path.read_text() for path in sorted((ROOT / "tests/false_cleans").glob("*.py"))}
 ENTRY = "\n\ndef shape_main():\n    main()\n    return torch.ones(1)\n"
 
 

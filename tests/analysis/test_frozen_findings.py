@@ -1,6 +1,6 @@
 """What real code needs of the analysis: each finding on verl's neighbours, and the diff to each release of verl.
 
-After a deliberate change, `python -m tests.test_frozen_findings` writes the lists again. Read their diff.
+After a deliberate change, `python -m tests.analysis.test_frozen_findings` writes the lists again. Read their diff.
 """
 
 import hashlib

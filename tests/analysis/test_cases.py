@@ -1,12 +1,11 @@
 """Each file or folder in cases/ marks the lines that must be reported. No other line may be."""
 
-from pathlib import Path
-
 import pytest
 
+from tests.support import ROOT
 from tests.support.trees import snapshot
 
-CASES = sorted((Path(__file__).parent / "cases").glob("[a-z]*"))
+CASES = sorted((ROOT / "tests/cases").glob("[a-z]*"))
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
