@@ -12,7 +12,7 @@ from tests.support.processes import run
 
 def test_layers():
     output = run([Path(sys.executable).with_name("lint-imports"), "--no-cache"], cwd=ROOT).stdout
-    assert "3 kept, 0 broken" in output
+    assert "4 kept, 0 broken" in output
 
 
 def kinds_with_a_field_of(field_type):
