@@ -31,13 +31,10 @@ oneccl: $(VENV)/.test
 	$(BIN)/pytest -m oneccl
 
 # The oldest and the newest torch, each in an environment of its own. Their CUDA builds take several GB.
-torches: $(VENV)/.test
+torches: $(TORCHES:%=.venv-torch-%/.ready)
 	for torch in $(TORCHES); do \
-	  $(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv-torch-$$torch && \
-	  $(BIN)/uv pip install --quiet --python .venv-torch-$$torch/bin/python \
-	    torch==$$torch numpy --editable . -r requirements/quick.txt -r requirements/runtime.txt && \
-	  .venv-torch-$$torch/bin/pytest -q -n 2 --dist loadgroup \
-	    tests/analysis/test_torch_api.py tests/runtime/test_plugin.py tests/runtime/test_guard.py tests/verify || exit 1; \
+	  .venv-torch-$$torch/bin/pytest -q -n 2 --dist loadgroup tests/verify \
+	    tests/analysis/test_torch_api.py tests/runtime/test_plugin.py tests/runtime/test_guard.py || exit 1; \
 	done
 
 # The edit loop: no torch, no wheels, no installs.
@@ -57,12 +54,19 @@ speed: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.guard
 
-evidence: $(VENV)/.benchmarks
+evidence: $(VENV)/.benchmarks .venv-torch-2.8.0/.ready
+	$(BIN)/uv pip install --quiet --python .venv-torch-2.8.0/bin/python torch==2.8.0 -r requirements/test.txt
 	$(BIN)/python -m benchmarks.evidence
 
 .venv-demo/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
 	$(DEMO_BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	touch $@
+
+.venv-torch-%/.ready: $(VENV)/.test
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python \
+	  torch==$* numpy --editable . -r requirements/quick.txt -r requirements/runtime.txt
 	touch $@
 
 $(VENV)/.quick: pyproject.toml requirements/quick.txt

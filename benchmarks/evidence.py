@@ -1,6 +1,7 @@
 """Trains real verl with and without the patch, and writes docs/evidence.md. Arguments pick sections."""
 
 import json
+import math
 import platform
 import re
 import shutil
@@ -13,11 +14,13 @@ from matplotlib import pyplot
 
 from benchmarks import table
 from benchmarks.lab import Lab
+from tests import oneccl
 from tests.support import ROOT
 from tests.support.processes import AVGFIX, environment, run, torchrun
 
 HERE = Path(__file__).parent
 PAGE = ROOT / "docs/evidence.md"
+OLD_PYTHON = ROOT / ".venv-torch-2.8.0/bin/python"
 NATIVE, PATCHED = {"color": "#9ecae1", "linewidth": 5}, {"color": "#08306b", "linewidth": 1.2}
 
 
@@ -36,20 +39,73 @@ def plot(file, lines, title, **settings):
 
 def compared(training, native):
     if training.returncode:
+        if oneccl.REFUSAL in training.output:
+            return "fails with oneCCL's error"
         return "fails: AVG refused" if "refuses ReduceOp.AVG" in training.output else "fails for another reason"
-    return "identical" if (training.metrics, training.weights) == (native.metrics, native.weights) else "DIFFERENT"
+    assert native.returncode == 0 and native.weights, native.output
+    if (training.metrics, training.weights) == (native.metrics, native.weights):
+        return "identical"
+    norms = training.metrics.get("train/grad_norm", [])
+    return "**exits 0, with NaN gradient norms**" if any(map(math.isnan, norms)) else "**exits 0, with other numbers**"
 
 
-def seeds(lab):
-    setups = [(f"2 ranks, seed {seed}", {"seed": seed}) for seed in range(6)]
-    setups.append(("HSDP 2 x 2, seed 0", {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}))
+def releases(lab):
     rows = []
-    for name, options in setups:
+    for release in ("2021.15.2", "2021.17.2", "2022.0.0", "2022.1.1", oneccl.NEWEST):
+        doctor = run([*oneccl.launcher(release), *AVGFIX, "doctor", "--backend=oneccl", "--format=json"])
+        cases = json.loads(doctor.stdout)["cases"]
+        native = [case for case in cases if case["side"] == "native" and case["form"] != "divide factor"]
+        plugin = [case for case in cases if case["side"] == "plugin"]
+        refused = sum(oneccl.REFUSAL in case["detail"] for case in native)
+        right = sum(case["status"] == "ok" for case in plugin)
+        rows.append((release, f"{refused} of {len(native)}", f"{right} of {len(plugin)}"))
+    return table(["oneCCL", "Native AVG refused with that error", "The plugin right"], rows)
+
+
+def cures(lab):
+    native = lab.sft("unpatched", "gloo")
+    rows = []
+    for name, prefix in {"oneCCL's C++ API": [], "Its C API, error code dropped": ["env", "ONECCL_API=c"]}.items():
+        runs = (lab.sft(route, "oneccl", prefix=prefix) for route in ("unpatched", "patched", "guard"))
+        rows.append((name, *(compared(training, native) for training in runs)))
+    return table(["SFT on", "Unpatched", "`apply`", "The guard"], rows)
+
+
+def old_gloo(lab):
+    runs = {
+        "torch 2.13.0, unpatched": lab.sft("unpatched", "gloo"),
+        "torch 2.8.0, unpatched": lab.sft("unpatched", "gloo", python=OLD_PYTHON),
+        "torch 2.8.0, `apply`": lab.sft("patched", "gloo", python=OLD_PYTHON),
+    }
+    assert not any(training.returncode for training in runs.values()), [each.output for each in runs.values()]
+    rows = [(name, *(f"{norm:.2f}" for norm in training.metrics["train/grad_norm"])) for name, training in runs.items()]
+    return table(["Gradient norm", *(f"Step {step}" for step in range(1, 5))], rows)
+
+
+def engines(lab):
+    setups = {
+        "FSDP1": {"engine": "fsdp1"},
+        "FSDP2 with LoRA": {"engine": "lora"},
+        "VeOmni 0.1.12": {"engine": "veomni"},
+        "Automodel 0.4.0": {"engine": "automodel"},
+        "Automodel, tensor parallel 2 x 2": {"engine": "automodel", "ranks": 4, "overrides": ["engine.tp_size=2"]},
+    }
+    return beside_native(lab, setups)
+
+
+def beside_native(lab, setups):
+    rows = []
+    for name, options in setups.items():
         native = lab.sft("unpatched", "gloo", **options)
         assert native.returncode == 0 and native.weights, native.output
         results = [compared(lab.sft(tree, "refuse", **options), native) for tree in ("unpatched", "patched")]
         rows.append((name, f"{native.metrics['train/loss'][-1]:.4f}", *results))
     return table(["Run", "Last loss, native AVG", "Unpatched, refusing", "Patched, refusing"], rows)
+
+
+def seeds(lab):
+    setups = {f"2 ranks, seed {seed}": {"seed": seed} for seed in range(6)}
+    return beside_native(lab, setups | {"HSDP 2 x 2, seed 0": {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}})
 
 
 def curves(lab):
@@ -93,10 +149,8 @@ def routes(lab):
     assert native.returncode == 0 and native.weights, native.output
     labels = {"unpatched": "Unpatched", "patched": "`apply`", "hook": "The import hook", "copy": "A patched copy"}
     labels["guard"] = "The guard alone, in the platform's constructor"
-    rows = [(label, compared(lab.grpo(route, "refuse"), native)) for route, label in labels.items()]
-    return table(
-        ["On the refusing backend", f"Beside native AVG, in {len(native.metrics)} metrics and all weights"], rows
-    )
+    rows = [(label, compared(lab.grpo(route, "oneccl"), native)) for route, label in labels.items()]
+    return table(["GRPO on oneCCL", f"Beside native AVG, in {len(native.metrics)} metrics and all weights"], rows)
 
 
 def rewards(lab):
@@ -148,7 +202,7 @@ def setup(lab):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder).resolve())
-        for section in (setup, monkeypatch, audits, curves, seeds, routes, rewards):
+        for section in (setup, monkeypatch, releases, cures, old_gloo, engines, routes, audits, curves, seeds, rewards):
             if sys.argv[1:] and section.__name__ not in sys.argv[1:]:
                 continue
             start, end, text = f"<!-- {section.__name__} -->\n", "<!-- end -->", section(lab)

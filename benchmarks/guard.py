@@ -52,7 +52,7 @@ def collectives():
 
 def step_seconds(lab, guard):
     """Return the median time between the steps of a run on gloo, which has a native AVG."""
-    training = lab.sft("unpatched", "gloo", steps=STEPS, guard=guard, modules=["step_clock"])
+    training = lab.sft("guard" if guard else "unpatched", "gloo", steps=STEPS, modules=["step_clock"])
     assert training.returncode == 0, training.output
     times = [float(line.split()[1]) for line in training.output.splitlines() if line.startswith("step-clock ")]
     return statistics.median(later - earlier for earlier, later in pairwise(times))
