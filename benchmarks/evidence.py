@@ -1,9 +1,7 @@
 """Trains real verl with and without the patch, and writes docs/evidence.md. Arguments pick sections."""
 
 import json
-import math
 import platform
-import re
 import shutil
 import sys
 import tempfile
@@ -45,8 +43,8 @@ def compared(training, native):
     assert native.returncode == 0 and native.weights, native.output
     if (training.metrics, training.weights) == (native.metrics, native.weights):
         return "identical"
-    norms = training.metrics.get("train/grad_norm", [])
-    return "**exits 0, with NaN gradient norms**" if any(map(math.isnan, norms)) else "**exits 0, with other numbers**"
+    has_nan = None in training.metrics.get("train/grad_norm", [])  # verl logs NaN as null
+    return "**exits 0, with NaN gradient norms**" if has_nan else "**exits 0, with other numbers**"
 
 
 def releases(lab):
@@ -90,7 +88,7 @@ def engines(lab):
         "Automodel 0.4.0": {"engine": "automodel"},
         "Automodel, tensor parallel 2 x 2": {"engine": "automodel", "ranks": 4, "overrides": ["engine.tp_size=2"]},
     }
-    return beside_native(lab, setups)
+    return table(["Engine", "Last loss, native AVG", "Unpatched", "Patched"], beside_native(lab, setups))
 
 
 def beside_native(lab, setups):
@@ -100,12 +98,14 @@ def beside_native(lab, setups):
         assert native.returncode == 0 and native.weights, native.output
         results = [compared(lab.sft(tree, "refuse", **options), native) for tree in ("unpatched", "patched")]
         rows.append((name, f"{native.metrics['train/loss'][-1]:.4f}", *results))
-    return table(["Run", "Last loss, native AVG", "Unpatched, refusing", "Patched, refusing"], rows)
+    return rows
 
 
 def seeds(lab):
     setups = {f"2 ranks, seed {seed}": {"seed": seed} for seed in range(6)}
-    return beside_native(lab, setups | {"HSDP 2 x 2, seed 0": {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}})
+    rows = beside_native(lab, setups | {"HSDP": {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}})
+    unpatched, patched = ("; ".join(sorted({row[column] for row in rows})) for column in (2, 3))
+    return f"SFT with each of six seeds, and with HSDP 2 x 2, {unpatched}. Patched, each is {patched}.\n"
 
 
 def curves(lab):
@@ -168,15 +168,6 @@ def rewards(lab):
     )
 
 
-def audits(lab):
-    blocks = []
-    for tree, title in (("unpatched", "Before `apply`:"), ("patched", "After it:")):
-        output = lab.sft(tree, "gloo", prefix=[*AVGFIX, "audit", "--"]).output
-        report = re.search(r"avgfix audit:.*?reached a process group[^\n]*", output, re.DOTALL)[0]
-        blocks.append(f"{title}\n\n```\n{report.replace(f'{lab.trees[tree]}/', '')}\n```\n")
-    return "\n".join(blocks)
-
-
 def monkeypatch(lab):
     folder = lab.folder / "comparison"
     for package in ("unpatched", "rewritten"):
@@ -202,7 +193,7 @@ def setup(lab):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder).resolve())
-        for section in (setup, monkeypatch, releases, cures, old_gloo, engines, routes, audits, curves, seeds, rewards):
+        for section in (setup, monkeypatch, releases, cures, old_gloo, engines, routes, curves, seeds, rewards):
             if sys.argv[1:] and section.__name__ not in sys.argv[1:]:
                 continue
             start, end, text = f"<!-- {section.__name__} -->\n", "<!-- end -->", section(lab)

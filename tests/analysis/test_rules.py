@@ -1,5 +1,7 @@
 """Each rule's example is true, and stands in the reference and in `explain`."""
 
+import re
+
 import pytest
 
 from avgfix.analysis.rules.registry import RULES
@@ -7,6 +9,7 @@ from avgfix.tree.stamp import plugin_source
 from tests.support import ROOT
 from tests.support.trees import avgfix, found, sides, write
 
+SCAFFOLDING = re.compile(r".?$|.(import |from \S+ import [\w, ]+$|def )")  # which the page leaves out
 each_rule = pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
 
 
@@ -26,7 +29,8 @@ def test_example(rule, tmp_path):
 def test_reference(rule):
     section = (ROOT / "docs/rules.md").read_text().split(f"## {rule.code}: {rule.title}\n")[1].split("\n## ")[0]
     assert rule.why in " ".join(section.split())
-    assert f"```diff\n{rule.example}```" in section
+    shown = [line for line in rule.example.splitlines(keepends=True) if not SCAFFOLDING.match(line)]
+    assert f"```diff\n{''.join(shown)}```" in section
 
 
 @each_rule
