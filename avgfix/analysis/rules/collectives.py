@@ -61,17 +61,24 @@ def sinks(scan: Scan) -> list[Sink]:
     return list(found.values())
 
 
-def _with_unknown_ops(scan: Scan) -> Iterator[Sink]:
-    """Where AVG is lost, it may turn up as any op in that region. The helpers pass other ops through."""
+def near_a_loss(scan: Scan) -> list[Place]:
+    """List the reads of torch's collectives in each region where AVG is lost, and may turn up as any op."""
     losing = [journey for journey in scan.shared(journeys) if journey.losses]
     modules = [item.source.module for item in losing] + [fact.module for item in losing for fact in item.losses]
-    for region in sorted({scan.project.layout.region(module.path) for module in modules}):
-        for module in scan.project.modules(scan.project.holding_in(region, *triggers.COLLECTIVE)):
-            reads = (place for name in names.COLLECTIVES for place in scan.references.spelled(name, module))
-            for reader, dotted, argument in arguments_for(scan, reads, names.collective):
-                collective = names.collective(dotted)
-                if collective and collective.takes_as_op(argument) and None in possible_ops(scan, reader, argument):
-                    yield _sink(scan, reader, argument, collective.name)
+    return [
+        place
+        for region in sorted({scan.project.layout.region(module.path) for module in modules})
+        for module in scan.project.modules(scan.project.holding_in(region, *triggers.COLLECTIVE))
+        for name in names.COLLECTIVES
+        for place in scan.references.spelled(name, module)
+    ]
+
+
+def _with_unknown_ops(scan: Scan) -> Iterator[Sink]:
+    for module, dotted, argument in arguments_for(scan, scan.shared(near_a_loss), names.collective):
+        collective = names.collective(dotted)
+        if collective and collective.takes_as_op(argument) and None in possible_ops(scan, module, argument):
+            yield _sink(scan, module, argument, collective.name)
 
 
 def _sink(scan: Scan, module: Module, argument: Argument, name: str) -> Sink:

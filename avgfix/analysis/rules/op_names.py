@@ -26,13 +26,17 @@ class NamedOp(NamedTuple):
     is_rewritable: bool  # the callee is nothing but a functional collective
 
 
-def named_ops(scan: Scan) -> list[NamedOp]:
+def near_an_avg(scan: Scan) -> list[Place]:
+    """List the reads of such functions, if "avg" is about."""
     paths = scan.paths(*TRIGGERS)
     if not paths or not _is_avg_about(scan, paths[0]):
         return []
+    return [place for module in scan.project.modules(paths) for place in _reads(scan, module)]
+
+
+def named_ops(scan: Scan) -> list[NamedOp]:
     found = {}
-    reads = (place for module in scan.project.modules(paths) for place in _reads(scan, module))
-    for module, callee, argument in arguments_for(scan, reads, names.takes_op_by_name):
+    for module, callee, argument in arguments_for(scan, scan.shared(near_an_avg), names.takes_op_by_name):
         ops = possible_ops(scan, module, argument)
         signature = names.functional(callee) or names.other_op_reader(callee)
         # Where it is not known which argument is the op, only a visible "avg" counts.

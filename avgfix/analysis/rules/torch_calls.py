@@ -32,3 +32,14 @@ def arguments_for(
             further = [place for binding in bindings for place, _ in scan.references.readers(binding)]
         pending += [place for place in further if place not in seen]
         seen.update(further)
+
+
+def is_handed_on(scan: Scan, module: Module, node: ast.AST) -> bool:
+    """Tell whether a function goes into the tree's own code or data, where its calls are not known."""
+    parent = module.parent[node]
+    if isinstance(parent, ast.Call | ast.keyword) and not module.call_of(node):
+        call = module.call_around(node)
+        return call is not None and not scan.resolver.names(module, call.func)
+    if isinstance(parent, ast.Assign):
+        return node is parent.value and not all(isinstance(target, ast.Name) for target in parent.targets)
+    return isinstance(parent, ast.Dict | ast.List | ast.Return)
