@@ -77,7 +77,7 @@ def near_a_loss(scan: Scan) -> list[Place]:
 def _with_unknown_ops(scan: Scan) -> Iterator[Sink]:
     for module, dotted, argument in arguments_for(scan, scan.shared(near_a_loss), names.collective):
         collective = names.collective(dotted)
-        if collective and collective.takes_as_op(argument) and None in possible_ops(scan, module, argument):
+        if collective and collective.takes_as_op(argument) and possible_ops(scan, module, argument) & {None, "avg"}:
             yield _sink(scan, module, argument, collective.name)
 
 
