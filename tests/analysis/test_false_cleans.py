@@ -9,7 +9,7 @@ from tests.support import ROOT
 from tests.support.processes import environment, run
 from tests.support.programs import STAND_IN
 from tests.support.ranks import results_on_two_ranks
-from tests.support.trees import avgfix, found, report, write
+from tests.support.trees import avgfix, report, write
 
 PROGRAMS = {path.stem: path.read_text() for path in sorted((ROOT / "tests/false_cleans").glob("*.py"))}
 ENTRY = "\n\ndef shape_main():\n    main()\n    return torch.ones(1)\n"
@@ -29,7 +29,7 @@ def test_each_program_is_fixed_or_still_reported(tmp_path):
         assert findings
         avgfix("apply", alone, "--helper=avgfix.plugin", "--strict", expect=int(needs_a_person))
         write(tmp_path / "after", {f"{name}.py": (alone / f"{name}.py").read_bytes()})
-        reported |= {name} if found(alone) else set()
+        reported |= {name} if any(finding["level"] == "error" for finding in report(alone)["findings"]) else set()
     modules = [f"{package}.{name}" for package in ("before", "after") for name in PROGRAMS]
     refused = {
         key.removesuffix(".shape_main")
@@ -37,7 +37,7 @@ def test_each_program_is_fixed_or_still_reported(tmp_path):
         if result != [1]
     }
     assert refused == {f"before.{name}" for name in PROGRAMS} | {f"after.{name}" for name in reported}
-    assert len(reported) <= 5
+    assert len(reported) <= 3
 
 
 def test_a_name_that_an_unknown_operator_may_have_unpacked(check_marked):

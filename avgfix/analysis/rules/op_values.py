@@ -8,7 +8,7 @@ from avgfix.analysis.project.triggers import attribute_store
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import Argument
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import default_of
+from avgfix.analysis.syntax.nodes import attribute_read, default_of
 from avgfix.analysis.torch_api import names
 
 
@@ -27,8 +27,8 @@ def possible_ops(scan: Scan, module: Module, argument: Argument) -> set[str | No
                 further = [*options]
             case ast.Call(ast.Attribute(text, "lower" | "upper")) | ast.Attribute(text, "name"):
                 further = [text]
-            case ast.Attribute() | ast.Call() if scan.resolver.is_surely(module, node, names.is_op):
-                found.update(dotted.rpartition(".")[2].lower() for dotted in scan.resolver.names(module, node))
+            case _ if (read := attribute_read(node)) and scan.resolver.is_surely(module, read[0], names.is_op_enum):
+                found.add(read[1].lower())
             case ast.Name():
                 further = _assigned(scan, module, node)
             case _:
@@ -52,4 +52,5 @@ def _assigned(scan: Scan, module: Module, variable: ast.Name) -> list[ast.expr |
 
 
 def _may_be_set_from_outside(scan: Scan, module: Module, name: str) -> bool:
-    return "globals" in module.loads or bool(scan.project.holding(module.path, attribute_store(name)))
+    reflects = "globals" in module.loads or "modules" in module.attributes
+    return reflects or bool(scan.project.holding(module.path, attribute_store(name)))
