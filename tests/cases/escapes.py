@@ -53,7 +53,7 @@ def options(x, g):
     g.allreduce([x], opts)
 
 
-def callback(x, collective=dist.all_reduce):
+def callback(x, collective=dist.all_reduce):  # expect: AVG004
     collective(x, op=dist.ReduceOp.AVG)  # expect: AVG004
 
 

@@ -5,10 +5,10 @@ from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, near_a_loss, sinks
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.rules.torch_calls import is_handed_on
+from avgfix.analysis.rules.torch_calls import handed_on
 from avgfix.analysis.semantic.facts import Fact, Use
 from avgfix.analysis.semantic.flow import is_only_looked_at
-from avgfix.analysis.syntax.nodes import spelling
+from avgfix.analysis.syntax.nodes import last_name, spelling
 from avgfix.analysis.torch_api import names
 from avgfix.tree.stamp import helper_names
 
@@ -22,11 +22,11 @@ def find(scan: Scan) -> Iterator[Hit]:
         for sink in scan.shared(sinks)
         if sink.obstacle
     ]
-    hits += _handed_on(scan)
     hits += [hit for named in scan.shared(op_names.named_ops) for hit in _at_named_op(scan, named)]
     for journey in scan.shared(journeys):
         hits += [*_misplaced(journey), *map(_at_exit, journey.exits), *map(_at_loss, journey.losses)]
         hits += _at_source(scan, journey)
+    hits += _handed_on(scan)
     # One finding a place, and an error before a warning.
     hits.sort(key=lambda hit: hit.level == "warning")
     return iter({hit.where: hit for hit in reversed(hits)}.values())
@@ -34,13 +34,17 @@ def find(scan: Scan) -> Iterator[Hit]:
 
 def _handed_on(scan: Scan) -> Iterator[Hit]:
     """A collective that the tree passes around could meet AVG at a call that no fix has found."""
-    for module, node in (*scan.shared(near_a_loss), *scan.shared(op_names.near_an_avg)):
-        callees = scan.resolver.names(module, node)
-        is_functional = any(map(names.functional, callees))
-        if (is_functional or any(map(names.collective, callees))) and is_handed_on(scan, module, node):
-            message = f"`{spelling(node)}` is handed on, and may be called with an AVG that cannot be followed there"
-            helper = "it wrapped in `with_safe_avg`" if is_functional else "its `safe_` helper"
-            yield Hit(module, node, message, f"hand on {helper} instead")
+    kinds = [
+        (near_a_loss, names.collective, "hand on its `safe_` helper instead"),
+        (op_names.near_an_avg, names.takes_op_by_name, "wrap it in `with_safe_avg`"),
+    ]
+    for reads, is_wanted, advice in kinds:
+        for module, node in handed_on(scan, scan.shared(reads), is_wanted):
+            is_opened = last_name(module.parent[node]) == "getattr"  # a module, and a name that is computed
+            callees = scan.resolver.names(module, node)
+            if is_opened or any(names.collective(name) or names.functional(name) for name in callees):
+                message = f"`{spelling(node)}` is handed on, and may be called with an AVG that cannot be followed"
+                yield Hit(module, module.call_around(node) or node, message, advice)
 
 
 def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:

@@ -7,39 +7,60 @@ from collections.abc import Callable, Iterable, Iterator
 
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import Argument, arguments_of
+from avgfix.analysis.semantic.flow import is_only_looked_at
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import last_name
+from avgfix.analysis.syntax.nodes import attribute_read, last_name
+
+Test = Callable[[str], object]  # of a dotted name
 
 
-def arguments_for(
-    scan: Scan, reads: Iterable[Place], is_wanted: Callable[[str], object]
-) -> Iterator[tuple[Module, str, Argument]]:
+def arguments_for(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[tuple[Module, str, Argument]]:
     """Yield each argument, with the function's dotted name. A variable or a `partial` may stand in between."""
-    pending = list(reads)
+    for module, node in _uses(scan, reads, is_wanted):
+        if call := module.call_of(node) or _partial_of(module, node):
+            for dotted in sorted(filter(is_wanted, scan.resolver.names(module, node))):
+                yield from ((module, dotted, item) for item in arguments_of(call, is_partial=node is not call.func))
+
+
+def handed_on(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place]:
+    """Yield the places where such a function leaves with its op still open, for calls that are not known."""
+    for module, node in _uses(scan, reads, is_wanted):
+        partial = _partial_of(module, node)
+        has_op = partial and any(keyword.arg in ("op", "reduceOp") for keyword in partial.keywords)
+        if not (module.call_of(node) or has_op or is_only_looked_at(scan.references, module, node)):
+            yield Place(module, node)
+
+
+def _partial_of(module: Module, node: ast.AST) -> ast.Call | None:
+    parent = module.parent[node]
+    return parent if isinstance(parent, ast.Call) and last_name(parent) == "partial" else None
+
+
+def _uses(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place]:
+    """Go through attributes, conditionals and variables, to where a wanted function is put to use."""
+    pending = list(dict.fromkeys(reads))
     seen = set(pending)
     for module, node in pending:
+        if not any(map(is_wanted, scan.resolver.names(module, node))):
+            continue
         parent, further = module.parent[node], []
-        wanted = sorted(filter(is_wanted, scan.resolver.names(module, node)))
-        if isinstance(parent, ast.Call) and (node is parent.func or last_name(parent) == "partial"):
-            arguments = arguments_of(parent, is_partial=node is not parent.func)
-            yield from ((module, dotted, argument) for dotted in wanted for argument in arguments)
-        elif wanted and isinstance(parent, ast.Attribute | ast.IfExp | ast.BoolOp):
+        if attribute_read(parent) or isinstance(parent, ast.IfExp | ast.BoolOp):
             further = [Place(module, parent)]
-        elif wanted and isinstance(parent, ast.Assign | ast.AnnAssign | ast.Tuple):
-            variables = [name for name in ast.walk(module.statement(node)) if isinstance(name, ast.Name)]
-            bindings = [Place(module, name) for name in variables if isinstance(name.ctx, ast.Store)]
-            further = [place for binding in bindings for place, _ in scan.references.readers(binding)]
+        elif variables := _variables_for(module, node):
+            further = [place for name in variables for place, _ in scan.references.readers(Place(module, name))]
+        else:
+            yield Place(module, node)
         pending += [place for place in further if place not in seen]
         seen.update(further)
 
 
-def is_handed_on(scan: Scan, module: Module, node: ast.AST) -> bool:
-    """Tell whether a function goes into the tree's own code or data, where its calls are not known."""
-    parent = module.parent[node]
-    if isinstance(parent, ast.Call | ast.keyword) and not module.call_of(node):
-        call = module.call_around(node)
-        return call is not None and not scan.resolver.names(module, call.func)
-    if isinstance(parent, ast.Assign):
-        return node is parent.value and not all(isinstance(target, ast.Name) for target in parent.targets)
-    return isinstance(parent, ast.Dict | ast.List | ast.Return)
+def _variables_for(module: Module, value: ast.AST) -> list[ast.Name]:
+    """List the variables that are assigned a value, unless it is also stored in another way."""
+    statement = module.statement(value)
+    if not isinstance(statement, ast.Assign | ast.AnnAssign) or isinstance(module.scope(statement), ast.ClassDef):
+        return []
+    targets = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
+    stores = [target for target in targets if module.assigned_to(target) is value]
+    variables = [node for node in stores if isinstance(node, ast.Name)]
+    return variables if variables == stores else []
