@@ -30,6 +30,10 @@ class Reducer:
     total = functools.partial(dist.all_reduce, op=dist.ReduceOp.SUM)
 
 
+def called(x, group):
+    return funcol.all_reduce(x, "avg", group)  # expect: AVG006
+
+
 def only_looked_at():
     return dist.all_reduce.__doc__, callable(funcol.all_reduce)
 

@@ -28,7 +28,8 @@ def handed_on(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[P
     for module, node in _uses(scan, reads, is_wanted):
         partial = _partial_of(module, node)
         has_op = partial and any(keyword.arg in ("op", "reduceOp") for keyword in partial.keywords)
-        if not (module.call_of(node) or has_op or is_only_looked_at(scan.references, module, node)):
+        is_wrapped = last_name(module.parent[node]).endswith("with_safe_avg")
+        if not (module.call_of(node) or has_op or is_wrapped or is_only_looked_at(scan.references, module, node)):
             yield Place(module, node)
 
 
