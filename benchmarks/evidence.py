@@ -105,7 +105,7 @@ def seeds(lab):
     setups = {f"2 ranks, seed {seed}": {"seed": seed} for seed in range(6)}
     rows = beside_native(lab, setups | {"HSDP": {"ranks": 4, "overrides": ["engine.fsdp_size=2"]}})
     unpatched, patched = ("; ".join(sorted({row[column] for row in rows})) for column in (2, 3))
-    return f"SFT with each of six seeds, and with HSDP 2 x 2, {unpatched}. Patched, each is {patched}.\n"
+    return f"SFT with six seeds, and with HSDP 2 x 2: unpatched, each {unpatched}. Patched, each is {patched}.\n"
 
 
 def curves(lab):
