@@ -66,7 +66,7 @@ def test_memory_does_not_grow_with_the_files_that_are_ruled_out(tmp_path):
     for count in (400, 800):
         files = {"__init__.py": "", "a.py": holder, **{f"b{index}.py": namesake for index in range(count)}}
         peaks.append(int(run([sys.executable, "-c", PEAK, write(tmp_path / f"lib{count}", files)]).stdout))
-    assert peaks[1] < 1.15 * peaks[0]
+    assert (peaks[1] - peaks[0]) * 1024 < 400 * len(namesake) * 2  # their bytes may stay, but not their trees
 
 
 @pytest.mark.parametrize("megabytes", [150, 400, 900])

@@ -32,22 +32,8 @@ def repository(tmp_path_factory):
 def index(tmp_path_factory):
     """A folder of wheels that stands for PyPI."""
     folder = tmp_path_factory.mktemp("index")
-    run(
-        [
-            sys.executable,
-            "-m",
-            "pip",
-            "download",
-            "--dest",
-            folder,
-            "click",
-            "libcst",
-            "tomli",
-            "hatchling",
-            "setuptools",
-            "wheel",
-        ]
-    )
+    needed = ["click", "libcst", "tomli", "hatchling", "setuptools", "wheel"]
+    run([sys.executable, "-m", "pip", "download", "--dest", folder, *needed])
     make_wheel(folder / "verl-0.9.1-py3-none-any.whl", VERL, "0.9.1")
     return folder
 
@@ -60,7 +46,10 @@ def guide(repository, index, tmp_path):
         venv = Venv(tmp_path / "image")
 
         def blocks(self, title, language):
-            words = {"AVGFIX_URL": repository.as_uri(), "COMMIT": git(repository, "rev-parse", "HEAD").stdout.strip()}
+            words = {
+                "AVGFIX_URL": f"file://localhost{repository}",
+                "COMMIT": git(repository, "rev-parse", "HEAD").stdout.strip(),
+            }
             words |= {"/tmp/avgfix": f"{tmp_path}/own", "/shared/patched": f"{tmp_path}/patched"}
             text = re.sub("|".join(words), lambda word: words[word[0]], GUIDES[title])
             return re.findall(rf"(?s)```{language}\n(.*?)```", text)

@@ -60,7 +60,8 @@ def _may_call_a_collective(scan: Scan, fact: Fact) -> bool:
         return any(_REDUCTION.search(last_name(part)) for part in ast.walk(fact.node))
     if not fact.argument or isinstance(callee := fact.argument.callee, ast.Attribute):
         return False
-    if any("torch.distributed" in scan.resolver.names(fact.module, part) for part in getattr(callee, "args", ())):
+    given = callee.args if isinstance(callee, ast.Call) else []
+    if any("torch.distributed" in scan.resolver.names(fact.module, part) for part in given):
         return True  # such as `getattr(dist, name)`
     origins = scan.references.origins(fact.module, callee)
     return origins >= UNKNOWN and (fact.argument.keyword == "op" or bool(external_names(origins)))
