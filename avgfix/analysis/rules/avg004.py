@@ -8,7 +8,7 @@ from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.rules.torch_calls import handed_on
 from avgfix.analysis.semantic.facts import Fact, Use
 from avgfix.analysis.semantic.flow import is_only_looked_at
-from avgfix.analysis.syntax.nodes import last_name, spelling
+from avgfix.analysis.syntax.nodes import spelling
 from avgfix.analysis.torch_api import names
 from avgfix.tree.stamp import helper_names
 
@@ -40,11 +40,8 @@ def _handed_on(scan: Scan) -> Iterator[Hit]:
     ]
     for reads, is_wanted, advice in kinds:
         for module, node in handed_on(scan, scan.shared(reads), is_wanted):
-            is_opened = last_name(module.parent[node]) == "getattr"  # a module, and a name that is computed
-            callees = scan.resolver.names(module, node)
-            if is_opened or any(names.collective(name) or names.functional(name) for name in callees):
-                message = f"`{spelling(node)}` is handed on, and may be called with an AVG that cannot be followed"
-                yield Hit(module, module.call_around(node) or node, message, advice)
+            message = f"`{spelling(node)}` is handed on, and may be called with an AVG that cannot be followed"
+            yield Hit(module, module.call_around(node) or node, message, advice)
 
 
 def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:

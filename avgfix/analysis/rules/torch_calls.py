@@ -11,6 +11,7 @@ from avgfix.analysis.semantic.flow import is_only_looked_at
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, last_name
+from avgfix.analysis.torch_api import names
 
 Test = Callable[[str], object]  # of a dotted name
 
@@ -26,6 +27,10 @@ def arguments_for(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterat
 def handed_on(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place]:
     """Yield the places where such a function leaves with its op still open, for calls that are not known."""
     for module, node in _uses(scan, reads, is_wanted):
+        is_opened = last_name(module.parent[node]) == "getattr"  # a module, and a name that is computed
+        callees = scan.resolver.names(module, node)
+        if not (is_opened or any(map(names.collective, callees)) or any(map(names.functional, callees))):
+            continue
         partial = _partial_of(module, node)
         has_op = partial and any(keyword.arg in ("op", "reduceOp") for keyword in partial.keywords)
         is_wrapped = last_name(module.parent[node]).endswith("with_safe_avg")
