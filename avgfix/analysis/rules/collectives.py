@@ -71,6 +71,7 @@ def near_a_loss(scan: Scan) -> list[Place]:
         for module in scan.project.modules(scan.project.holding_in(region, *triggers.COLLECTIVE))
         for name in names.COLLECTIVES
         for place in scan.references.spelled(name, module)
+        if any(map(names.collective, scan.resolver.names(*place)))  # each place keeps its file's tree in memory
     ]
 
 
