@@ -40,6 +40,7 @@ def in_this_process(is_guarded):
     }
     for name, call in calls.items():
         for op in (dist.ReduceOp.SUM, dist.ReduceOp.AVG):
+            call(op)  # the first one imports and prints
             times[f"{name}, {op.name}"] = timeit.timeit(lambda: call(op), number=CALLS) / CALLS * 1e6  # noqa: B023
     print(json.dumps(times))
 

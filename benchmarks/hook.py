@@ -9,7 +9,7 @@ from benchmarks import table
 from tests.support.processes import environment, run
 from tests.support.wheels import unpack
 
-ROUNDS = 9
+ROUNDS = 5
 
 
 def seconds(verl, module, external):
