@@ -34,12 +34,14 @@ def scopes(*backends, strict=False):
 
 
 def reaches_the_backend():
+    outputs = [torch.zeros(1), torch.zeros(3)]  # torch 2.8's gloo only sums, so there one division is right by chance
     try:
-        dist.reduce_scatter_tensor(output := torch.zeros(1), mine(SIZE), AVG)
+        for output in outputs:
+            dist.reduce_scatter_tensor(output, mine(SIZE * len(output)), AVG)
     except RuntimeError as error:
         assert "refuses" in str(error)
         return True
-    return output.item() != MEAN
+    return set(torch.cat(outputs).tolist()) != {MEAN}
 
 
 def check_the_backend_is_faulty_until_the_guard_is_in():
