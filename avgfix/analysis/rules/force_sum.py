@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import last_name, text_of
+from avgfix.analysis.syntax.nodes import last_name, stores_in, text_of
 from avgfix.analysis.torch_api.names import FORCE_SUM, is_helper
 
 _CANNOT_TRAIN = re.compile(r"_*(avgfix_)*set_\w+|print|hasattr|isinstance|len|cast|debug|info|warning")
@@ -39,7 +39,7 @@ def names_for_module(module: Module, call: ast.Call) -> list[ast.expr]:
         return []
     targets = getattr(statement, "targets", [statement.target] if isinstance(statement, ast.AnnAssign) else [])
     arguments = call.args[:1] or [keyword.value for keyword in call.keywords if keyword.arg == "module"]
-    stores = {store: ast.unparse(store) for store in _stores(statement)}
+    stores = {store: ast.unparse(store) for store in stores_in(statement)}
     return [
         node
         for node in filter(_is_repeatable, (*targets, *arguments))
@@ -59,10 +59,6 @@ def _is_repeatable(node: ast.AST) -> bool:
 
 def _parts(expression: ast.AST) -> set[str]:
     return {ast.unparse(part) for part in ast.walk(expression) if isinstance(part, ast.expr)}
-
-
-def _stores(statement: ast.AST) -> Iterator[ast.AST]:
-    return (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)))
 
 
 def passes_true(call: ast.Call) -> bool:
@@ -115,7 +111,7 @@ class _Future:
         return next(offs, None) or next(ons, Setting(State.ABSENT))
 
     def put_before(self, statement: ast.stmt) -> None:
-        for store in _stores(statement) if self._spellings_with else ():
+        for store in stores_in(statement) if self._spellings_with else ():
             for spelling in self._spellings_with.pop(ast.unparse(store), ()):
                 self._on.pop(spelling, None)
                 self._off.pop(spelling, None)

@@ -10,7 +10,7 @@ from avgfix.analysis.semantic.arguments import Argument, arguments_of
 from avgfix.analysis.semantic.flow import is_only_looked_at
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import attribute_read, last_name
+from avgfix.analysis.syntax.nodes import attribute_read, last_name, stores_in
 from avgfix.analysis.torch_api import names
 
 Test = Callable[[str], object]  # of a dotted name
@@ -66,7 +66,6 @@ def _variables_for(module: Module, value: ast.AST) -> list[ast.Name]:
     statement = module.statement(value)
     if not isinstance(statement, ast.Assign | ast.AnnAssign) or isinstance(module.scope(statement), ast.ClassDef):
         return []
-    targets = (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store))
-    stores = [target for target in targets if module.assigned_to(target) is value]
+    stores = [target for target in stores_in(statement) if module.assigned_to(target) is value]
     variables = [node for node in stores if isinstance(node, ast.Name)]
     return variables if variables == stores else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -86,3 +87,7 @@ def base_of(read: ast.AST) -> ast.AST:
     """Return the `a.b` of `a.b.c` or of `getattr(a.b, "c")`."""
     parts = attribute_read(read)
     return parts[0] if parts else read
+
+
+def stores_in(statement: ast.AST) -> Iterator[ast.AST]:
+    return (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)))

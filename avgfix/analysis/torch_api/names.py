@@ -80,12 +80,8 @@ def is_op_enum(dotted: str) -> bool:
     return dotted.startswith("torch.") and dotted.rpartition(".")[2] in OP_ENUMS
 
 
-def is_op(dotted: str) -> bool:
-    return is_op_enum(dotted.rpartition(".")[0])
-
-
 def is_avg(dotted: str) -> bool:
-    return dotted.endswith(".AVG") and is_op(dotted)
+    return dotted.endswith(".AVG") and is_op_enum(dotted.removesuffix(".AVG"))
 
 
 def is_helper(dotted: str) -> bool:
