@@ -1,4 +1,4 @@
-"""The one exception that avgfix raises on purpose."""
+"""The exceptions that avgfix raises on purpose, and the wording of messages."""
 
 from __future__ import annotations
 
@@ -33,3 +33,10 @@ def failed_check(path: str, reason: str) -> FileError:
 def os_cause(error: OSError) -> str:
     """Word an OSError without the path that `str` would repeat."""
     return error.strerror or str(error)
+
+
+def printable(text: str) -> str:
+    """Escape what could move the cursor, recolour the terminal, or start a new line of a CI log."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

@@ -19,8 +19,8 @@ from types import CodeType, ModuleType
 from avgfix.analysis.project.project import stem_of
 from avgfix.analysis.syntax.source import split_lines
 from avgfix.config import Options, settings_for
-from avgfix.errors import AvgfixError, FileError
-from avgfix.report.terminal import plural, printable
+from avgfix.errors import AvgfixError, FileError, printable
+from avgfix.report.terminal import plural
 from avgfix.runs.run import Plan, Run, refuse_torch, work_of
 from avgfix.runs.targets import opened
 from avgfix.runtime.children import repeat_in_children

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from avgfix.analysis.findings import Finding, Report
-from avgfix.errors import FileError, os_cause
-from avgfix.report.terminal import Paint, printable, say_error
+from avgfix.errors import FileError, os_cause, printable
+from avgfix.report.terminal import Paint, say_error
 from avgfix.report.text import finding_text, problem_text
 
 _DIFF_COLOURS = (("diff ", "bold"), ("--- ", "bold"), ("+++ ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))

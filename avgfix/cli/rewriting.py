@@ -17,9 +17,9 @@ from avgfix import api
 from avgfix.analysis.rules.registry import RULES
 from avgfix.cli import output
 from avgfix.config import suggestion
-from avgfix.errors import AvgfixError
+from avgfix.errors import AvgfixError, printable
 from avgfix.report import text
-from avgfix.report.terminal import ProgressLine, plural, printable
+from avgfix.report.terminal import ProgressLine, plural
 from avgfix.runs.run import add_ignores, work_of
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import shlex
 from collections.abc import Sequence
 
-from avgfix.report.terminal import plural, printable
+from avgfix.errors import printable
+from avgfix.report.terminal import plural
 from avgfix.report.text import summary
 from avgfix.runs.environment import Checked
 from avgfix.tree.installed import Installed

@@ -13,7 +13,7 @@ from urllib.parse import quote
 from avgfix import __version__
 from avgfix.analysis.findings import Finding, Report
 from avgfix.analysis.rules.registry import RULES
-from avgfix.report.terminal import printable
+from avgfix.errors import printable
 from avgfix.tree.discovery import absolute
 from avgfix.tree.layout import git_root, is_within
 

@@ -1,4 +1,4 @@
-"""Colour, progress, errors, and text that is safe to show."""
+"""Colour, progress and errors on a terminal."""
 
 from __future__ import annotations
 
@@ -9,16 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from avgfix.errors import AvgfixError
+from avgfix.errors import AvgfixError, printable
 
 _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "1;33", "cyan": "36"}
-
-
-def printable(text: str) -> str:
-    """Escape what could move the cursor, recolour the terminal, or start a new line of a CI log."""
-    if text.isprintable():
-        return text
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
 def plural(count: int, noun: str, ending: str = "s") -> str:

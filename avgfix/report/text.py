@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from avgfix.analysis.findings import Finding, Problem, Report
-from avgfix.report.terminal import Paint, plural, printable
+from avgfix.errors import printable
+from avgfix.report.terminal import Paint, plural
 
 _MAX_SHOWN = 160  # characters of a source line
 

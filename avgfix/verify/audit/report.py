@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 from collections import Counter
 
-from avgfix.report.terminal import plural, printable
+from avgfix.errors import printable
+from avgfix.report.terminal import plural
 from avgfix.verify.audit.job import Audit, Call
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 
-from avgfix.report.terminal import Paint, printable
+from avgfix.errors import printable
+from avgfix.report.terminal import Paint
 from avgfix.tree.stamp import PLUGIN
 from avgfix.verify.doctor.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis
 
