@@ -6,20 +6,26 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import cache
+from itertools import takewhile
 from types import FrameType
 from typing import NamedTuple
 
 import torch
 
+from .. import plugin
+
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _TORCH = torch.__path__[0] + os.sep
-_OURS = ("avgfix.guard", "avgfix.runtime", "_avgfix_runtime", "sitecustomize")
+_RUNTIME = os.path.dirname(__file__) + os.sep
+_PLUGIN_FILES = ("/_avgfix.py", "avgfix/plugin.py", plugin.__file__)
+_OWN_FRAMES = 3  # at least this many stand between a collective and the search, and looking at a frame is slow
+
+# A part of a path on the stack, and what to call that way to the backend. The first that matches counts.
 _ROUTES = {
     "distributed/fsdp/": "FSDP2",
     "distributed/tensor/": "DTensor",
     "_functional_collectives": "functional collective",
-    "_avgfix.py": "avgfix plugin",
-    "avgfix/plugin.py": "avgfix plugin",
+    **dict.fromkeys(_PLUGIN_FILES, "avgfix plugin"),
 }
 
 
@@ -35,23 +41,31 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def frame_of_the_job() -> FrameType:
+    """Return the nearest frame outside torch, the standard library and avgfix, or else the outermost one."""
+    frame = _past_the_machinery(sys._getframe(_OWN_FRAMES))
+    if frame.f_back is None and _is_machinery(frame):
+        # Autograd's own thread has no line of the job's, so go on with the thread that is waiting in `backward`.
+        for top in sys._current_frames().values():
+            if any(map(_runs_backward, stack(top))):
+                return _past_the_machinery(top)
+    return frame
+
+
 def caller() -> Caller:
-    """Return the nearest line outside torch, the standard library and avgfix."""
-    paths = []
-    for frame in _frames_behind_the_call():
-        if not _is_machinery(frame.f_code.co_filename, str(frame.f_globals.get("__name__"))):
-            break
-        paths.append(frame.f_code.co_filename)
-    path = frame.f_code.co_filename
-    return Caller(_route(tuple(paths)), path if path.startswith("<") else os.path.abspath(path), frame.f_lineno)
+    job = frame_of_the_job()
+    passed = takewhile(_is_machinery, stack(sys._getframe()))
+    via = _route(tuple(frame.f_code.co_filename for frame in passed))
+    path = job.f_code.co_filename
+    if not path.startswith("<"):  # such as <string>
+        path = os.path.abspath(path)
+    return Caller(via, path, job.f_lineno)
 
 
-def _frames_behind_the_call() -> Iterator[FrameType]:
-    yield from stack(sys._getframe(1))
-    # Autograd's own thread has no line of the job's, so go on with the thread that is waiting in `backward`.
-    for top in sys._current_frames().values():
-        if any(map(_runs_backward, stack(top))):
-            yield from stack(top)
+def _past_the_machinery(frame: FrameType) -> FrameType:
+    while frame.f_back and _is_machinery(frame):
+        frame = frame.f_back
+    return frame
 
 
 def _runs_backward(frame: FrameType) -> bool:
@@ -60,14 +74,20 @@ def _runs_backward(frame: FrameType) -> bool:
 
 @cache
 def _route(paths: tuple[str, ...]) -> str:
-    return next((name for part, name in _ROUTES.items() if any(part in path for path in paths)), "")
+    for part, name in _ROUTES.items():
+        if any(part in path for path in paths):
+            return name
+    return ""
+
+
+def _is_machinery(frame: FrameType) -> bool:
+    return _is_machinery_file(frame.f_code.co_filename, frame.f_globals.get("__name__"))
 
 
 @cache
-def _is_machinery(path: str, module: str) -> bool:
-    package = module.partition(".")[0]
-    is_standard = path.startswith(_STANDARD_LIBRARY) and "-packages" not in path[len(_STANDARD_LIBRARY) :]
-    is_ours = module.startswith(_OURS) or path.endswith(("_avgfix.py", "avgfix/plugin.py"))
+def _is_machinery_file(path: str, module: str | None) -> bool:
+    is_standard = path.startswith(_STANDARD_LIBRARY) and "-packages" not in path.removeprefix(_STANDARD_LIBRARY)
+    is_ours = path.startswith(_RUNTIME) or path.endswith(_PLUGIN_FILES)
     is_generated = path.startswith(("<frozen", "<eval_with_key")) or "torchinductor" in path
-    is_torch = package in ("torch", "typing_extensions") or path.startswith(_TORCH)
+    is_torch = path.startswith(_TORCH) or str(module).partition(".")[0] in ("torch", "typing_extensions")
     return is_standard or is_ours or is_generated or is_torch

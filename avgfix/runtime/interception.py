@@ -1,4 +1,4 @@
-"""Stands where every AVG must pass, and shows each one to the guard and to `audit`.
+"""Stands where every AVG must pass, and hands each one to a function.
 
 A group that is written in C++ is reached through torch's dispatcher, where a kernel at the `BackendSelect` key
 overwrites nothing. A group that is written in Python, or a backend that is called directly, has its methods wrapped.
@@ -7,193 +7,219 @@ overwrites nothing. A group that is written in Python, or a backend that is call
 from __future__ import annotations
 
 import functools
-import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-_OPERATORS = {
-    "allreduce_": "all_reduce",
-    "allreduce_coalesced_": "all_reduce_coalesced",
-    "reduce_": "reduce",
-    "reduce_scatter_": "reduce_scatter",
-    "_reduce_scatter_base_": "reduce_scatter_tensor",
-    "reduce_scatter_tensor_coalesced_": "reduce_scatter_tensor_coalesced",
-}
-_FUNCTIONAL_OPERATORS = (
-    "all_reduce",
-    "all_reduce_",
-    "all_reduce_coalesced",
-    "all_reduce_coalesced_",
-    "reduce_scatter_tensor",
-    "reduce_scatter_tensor_coalesced",
-)
-_METHODS = {operator.removesuffix("_"): collective for operator, collective in _OPERATORS.items()}
-_METHODS["allreduce_sparse"] = "all_reduce"
-_METHODS["reduce_scatter_single"] = "reduce_scatter_tensor"
-_METHODS["reduce_scatter_single_coalesced"] = "reduce_scatter_tensor_coalesced"
+from .. import plugin
+from . import blocks
+from .calls import FUNCTIONAL_OPERATORS, METHODS, OPERATORS, Arguments, Call, Key
+
+Meet = Callable[[Call], Any]  # runs the call in one way or another, and returns what its `run` would
 
 _c10d: Any = torch._C._distributed_c10d
 _AVG_NUMBER = int(_c10d.ReduceOp.AVG)
+_KEY = "BackendSelect"
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+_META = torch._C.DispatchKey.Meta
 
-
-class Call(NamedTuple):
-    """A collective with AVG, on its way to a backend."""
-
-    collective: str
-    group: Any
-    arguments: dict[Any, Any]  # by name or, for a method, by position
-    op_key: Any
-    run: Callable[[dict[Any, Any]], Any]  # goes on with these arguments, and returns a Work
-    functional: str = ""  # the operator's name, if it is one of those whose `run` returns tensors
-
-    @property
-    def tensor_keys(self) -> list[Any]:
-        """The keys of the tensors, or lists of them, that are sent and received. An output comes first."""
-        keys = (key for key, value in self.arguments.items() if isinstance(value, torch.Tensor | list | tuple))
-        return sorted((key for key in keys if key != "sparse_indices"), key=lambda key: "input" in str(key))
-
-    @property
-    def tensors(self) -> list[torch.Tensor]:
-        first = self.arguments[self.tensor_keys[0]] if self.tensor_keys else []
-        return [first] if isinstance(first, torch.Tensor) else list(first)
-
-
-@dataclass
-class Observers:
-    guard: Callable[[Call], Callable[[], Any] | None] = lambda call: None  # may return what to run instead
-    audit: Callable[[str, bool], None] = lambda collective, is_guarded: None
-
-
-_observers = Observers()
 _libraries: list[object] = []  # a kernel lasts only as long as its library
-_thread = threading.local()
 _starting = threading.Lock()
+_thread = threading.local()
 
 
-def start() -> Observers:
-    """Start to intercept, once in a process. `audit` brings a copy of this module, so the first to start serves all."""
-    if (first := sys.modules.setdefault("_avgfix_interception", sys.modules[__name__])).start is not start:
-        return first.start()  # type: ignore[no-any-return]
+def start(meet: Meet) -> None:
+    """Start to intercept, once in a process. Raise if another tool's kernel is in the way, now or since then."""
+    # Before torch 2.10 a kernel cannot tell one op from another, so there the group's methods are wrapped instead.
+    can_tell_ops = torch.classes.c10d.ReduceOp()._has_method("op")
+    names = {"_c10d_functional": [name for name in FUNCTIONAL_OPERATORS if hasattr(torch.ops._c10d_functional, name)]}
+    if can_tell_ops:
+        names["c10d"] = list(OPERATORS)
     with _starting:
-        if not _libraries:
-            _intercept()
-    return _observers
+        _require_no_other_kernel(names)
+        if _libraries:
+            return
+        for namespace in names:
+            _libraries.append(_register_kernels(namespace, names[namespace], meet))
+        _wrap_block_methods(dist.ProcessGroup)
+        if not can_tell_ops:
+            _wrap_methods(dist.ProcessGroup, meet)
+        _wrap_methods(_c10d.Backend, meet)
+        _wrap_subclasses(dist.ProcessGroup, meet)
 
 
 def _is_avg(argument: Any) -> bool:
-    """Recognise AVG as an op, in a collective's options, as the dispatcher boxes it, or by name."""
+    """Recognise AVG as the dispatcher boxes it, by name, in a collective's options, or as an op."""
     if isinstance(argument, torch.ScriptObject):
         return bool(argument.op() == _AVG_NUMBER)  # type: ignore[attr-defined]
     if isinstance(argument, str):
         return argument == "avg"
-    op = getattr(argument, "reduceOp", None) if type(argument).__name__.endswith("Options") else argument
-    return type(op) in (dist.ReduceOp, dist.ReduceOp.RedOpType) and bool(op == dist.ReduceOp.AVG)
+    if type(argument).__name__.endswith("Options"):
+        return plugin._is_avg(getattr(argument, "reduceOp", None))
+    return plugin._is_avg(argument)
 
 
-def _intercept() -> None:
-    operators = [("_c10d_functional", name) for name in _FUNCTIONAL_OPERATORS]
-    can_tell_ops = torch.classes.c10d.ReduceOp()._has_method("op")
-    if can_tell_ops:
-        operators += [("c10d", name) for name in _OPERATORS]
-    for namespace, name in operators:
-        if torch._C._dispatch_has_kernel_for_dispatch_key(f"{namespace}::{name}", "BackendSelect"):
-            raise RuntimeError(f"another tool has a BackendSelect kernel for {namespace}::{name}")
-    libraries = {namespace: torch.library.Library(namespace, "IMPL") for namespace in dict(operators)}
-    for namespace, name in operators:
-        kernel = _kernel(getattr(getattr(torch.ops, namespace), name).default, name, namespace != "c10d")
-        libraries[namespace].impl(name, kernel, "BackendSelect", with_keyset=True)
-    if not can_tell_ops:  # in torch 2.8, so stand one step earlier
-        _wrap_methods(dist.ProcessGroup)
-    _wrap_methods(_c10d.Backend)
-    _wrap_subclasses(dist.ProcessGroup)
-    _libraries.extend(libraries.values())
+def _tensor_keys(keys: list[Key]) -> list[Key]:
+    """Put an output before an input."""
+    return sorted(keys, key=lambda key: "input" in str(key))
 
 
-def _meet(call: Call, go_on: Callable[[], Any], give_back: Callable[[Any], Any] = lambda result: result) -> Any:
-    if instead := _observers.guard(call):
-        _observers.audit(call.collective, True)
-        return give_back(instead())
-    if getattr(_thread, "is_inside", False):  # one AVG can pass several layers, and counts once
-        return go_on()
-    _observers.audit(call.collective, False)
-    _thread.is_inside = True
-    try:
-        return go_on()
-    finally:
-        _thread.is_inside = False
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Keep torch.compile from tracing a function or what it calls, without importing the compiler."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    return function
 
 
-def _kernel(operator: Any, name: str, is_functional: bool) -> Callable[..., Any]:
+# ---- Kernels in the dispatcher ----
+
+
+def _require_no_other_kernel(names: dict[str, list[str]]) -> None:
+    ours = 1 if _libraries else 0
+    for namespace in names:
+        for name in names[namespace]:
+            # The dump has a line for each kernel, also for one that a later kernel has put out of use.
+            lines = torch._C._dispatch_dump(f"{namespace}::{name}").splitlines()
+            if sum(line.startswith(_KEY) for line in lines) > ours:
+                raise RuntimeError(f"another tool has a {_KEY} kernel for {namespace}::{name}")
+
+
+def _register_kernels(namespace: str, names: list[str], meet: Meet) -> object:
+    library = torch.library.Library(namespace, "IMPL")
+    # torch removes a library's kernels in an exit handler, which may run before one of the job's that sends AVG.
+    for reference in weakref.getweakrefs(library):
+        if isinstance(reference.__callback__, weakref.finalize):
+            reference.__callback__.atexit = False
+    make_handler = _handler if namespace == "c10d" else _functional_handler
+    for name in names:
+        operator = getattr(getattr(torch.ops, namespace), name).default
+        library.impl(name, _kernel(operator, make_handler(operator, name, meet)), _KEY, with_keyset=True)
+    return library
+
+
+def _kernel(operator: Any, handle_avg: Callable[[Any, Arguments], Any]) -> Callable[..., Any]:
     parameters = [parameter.name for parameter in operator._schema.arguments]
-    op_position, returns_tensors = parameters.index("reduce_op"), len(operator._schema.returns) > 1
+    op_position = parameters.index("reduce_op")
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        _thread.work_on_its_way = None
+        if _is_avg(args[op_position]) and not keys.has(_META):
+            return handle_avg(keys & _BELOW, dict(zip(parameters, args, strict=False), **kwargs))
         # Not `call_boxed`, which keeps the GIL and deadlocks with gloo's threads.
-        go_on = functools.partial(operator.redispatch, keys & _BELOW)
-        if not _is_avg(args[op_position]) or keys.has(torch._C.DispatchKey.Meta):
-            return go_on(*args, **kwargs)
-        arguments = dict(zip(parameters, args, strict=False), **kwargs)
-        unchanged = functools.partial(go_on, **arguments)
-        if is_functional:
-            group = _functional_group(arguments["group_name"])
-            call = Call(name.removesuffix("_"), group, arguments, "reduce_op", lambda given: go_on(**given), name)
-            return _meet(call, unchanged)
-
-        def run(given: dict[str, Any]) -> Any:
-            result = go_on(**given)
-            return _c10d.Work.unbox(result[1] if returns_tensors else result)
-
-        def boxed(work: Any) -> Any:
-            _thread.last_work = work  # so that the caller gets this very object, with all that it keeps alive
-            return (args[0], work.boxed()) if returns_tensors else work.boxed()
-
-        group = _c10d.ProcessGroup.unbox(arguments["process_group"])
-        return _meet(Call(_OPERATORS[name], group, arguments, "reduce_op", run), unchanged, boxed)
+        return operator.redispatch(keys & _BELOW, *args, **kwargs)
 
     return _uncompiled(kernel)
 
 
-def _functional_group(group: Any) -> Any:
+def _tensor_parameters(operator: Any) -> list[Key]:
+    types = ("Tensor", "List[Tensor]", "List[List[Tensor]]")
+    return _tensor_keys([parameter.name for parameter in operator._schema.arguments if str(parameter.type) in types])
+
+
+def _handler(operator: Any, name: str, meet: Meet) -> Callable[[Any, Arguments], Any]:
+    tensor_keys = _tensor_parameters(operator)
+    returns_tensors_too = len(operator._schema.returns) == 2
+
+    def handle_avg(keys: Any, arguments: Arguments) -> Any:
+        boxed: Any = None
+
+        def run(given: Arguments) -> Any:
+            nonlocal boxed
+            answer = operator.redispatch(keys, *given.values())  # they are in order, and names are slower
+            boxed = answer[1] if returns_tensors_too else answer
+            return _c10d.Work.unbox(boxed)
+
+        group = _c10d.ProcessGroup.unbox(arguments["process_group"])
+        work = meet(Call(OPERATORS[name], group, arguments, "reduce_op", tensor_keys, run))
+        if work is not None:  # only the backend can box "no Work"
+            boxed = work.boxed()
+        if work in plugin._copies_by_work:
+            # Those copies live as long as this Python object does, so it must last until the caller gets it. It goes
+            # with this thread's next collective, or with the group, whose connections a Work may keep open.
+            _thread.work_on_its_way = weakref.WeakKeyDictionary({group: work})
+        if returns_tensors_too:
+            return arguments[tensor_keys[0]], boxed
+        return boxed
+
+    return handle_avg
+
+
+def _functional_handler(operator: Any, name: str, meet: Meet) -> Callable[[Any, Arguments], Any]:
+    tensor_keys = _tensor_parameters(operator)
+
+    def handle_avg(keys: Any, arguments: Arguments) -> Any:
+        def run(given: Arguments) -> Any:
+            return operator.redispatch(keys, **given)
+
+        group = _resolve(arguments["group_name"])
+        return meet(Call(FUNCTIONAL_OPERATORS[name], group, arguments, "reduce_op", tensor_keys, run, name))
+
+    return handle_avg
+
+
+def _resolve(group: Any) -> Any:
+    if isinstance(group, str):
+        return _c10d._resolve_process_group(group)
     if isinstance(group, torch.ScriptObject):
         return _c10d.ProcessGroup.unbox(group)
-    return _c10d._resolve_process_group(group) if isinstance(group, str) else group
+    return group
 
 
-def _wrapped(method: Callable[..., Any], collective: str) -> Callable[..., Any]:
+# ---- Wrappers around methods ----
+
+
+def _intercepting(method: Callable[..., Any], collective: str, meet: Meet) -> Callable[..., Any]:
     @functools.wraps(method)
-    def wrapper(self: Any, *args: Any, **kwargs: Any) -> Any:
-        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        if not (op_keys := [key for key, value in arguments.items() if _is_avg(value)]):
-            return method(self, *args, **kwargs)
+    def wrapper(group: Any, *args: Any, **kwargs: Any) -> Any:
+        arguments: Arguments = dict(enumerate(args))
+        arguments.update(kwargs)
+        op_keys = [key for key, value in arguments.items() if _is_avg(value)]
+        if not op_keys:
+            return method(group, *args, **kwargs)
 
-        def run(given: dict[Any, Any]) -> Any:
-            return method(self, *(given[index] for index in range(len(args))), **{key: given[key] for key in kwargs})
+        def run(given: Arguments) -> Any:
+            positional = [given[index] for index in range(len(args))]
+            keywords = {key: given[key] for key in kwargs}
+            return method(group, *positional, **keywords)
 
-        return _meet(Call(collective, self, arguments, op_keys[0], run), lambda: run(arguments))
+        keys = [key for key, value in arguments.items() if isinstance(value, torch.Tensor | list | tuple)]
+        return meet(Call(collective, group, arguments, op_keys[0], _tensor_keys(keys), run))
 
-    vars(wrapper)["_avgfix"] = True
-    return _uncompiled(wrapper)
-
-
-def _wrap_methods(cls: type) -> None:
-    for name in _METHODS.keys() & vars(cls).keys():
-        if not hasattr(method := getattr(cls, name), "_avgfix"):
-            setattr(cls, name, _wrapped(method, _METHODS[name]))
+    return wrapper
 
 
-def _wrap_subclasses(base: Any) -> None:
+def _replace_method(cls: type, name: str, wrap: Callable[..., Any], *details: Any) -> None:
+    """Wrap a method that this very class defines, unless that is done already."""
+    if name in vars(cls) and not hasattr(getattr(cls, name), "_avgfix"):
+        wrapper = _uncompiled(wrap(getattr(cls, name), *details))
+        vars(wrapper)["_avgfix"] = True
+        setattr(cls, name, wrapper)
+
+
+def _wrap_block_methods(cls: type) -> None:
+    _replace_method(cls, "_start_coalescing", blocks.noting_the_start)
+    _replace_method(cls, "_end_coalescing", blocks.noting_the_end)
+
+
+def _wrap_methods(cls: type, meet: Meet) -> None:
+    _wrap_block_methods(cls)
+    for name, collective in METHODS.items():
+        _replace_method(cls, name, _intercepting, collective, meet)
+
+
+def _wrap_subclasses(base: Any, meet: Meet) -> None:
     """Wrap the classes that are there, and later ones once they have an instance, and so are complete."""
     original = base.__init__
 
     def wrap(cls: type) -> None:
         for owner in set(cls.__mro__) - set(base.__mro__):
-            _wrap_methods(owner)
+            _wrap_methods(owner, meet)
 
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         wrap(type(self))
@@ -208,12 +234,3 @@ def _descendants(cls: Any) -> Iterator[type]:
     for child in cls.__subclasses__():
         yield child
         yield from _descendants(child)
-
-
-def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Keep torch.compile from tracing a function or what it calls, without importing the compiler."""
-    frames: Any = torch._C._dynamo.eval_frame
-    if hasattr(frames, "set_code_exec_strategy"):
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    return function

@@ -1,93 +1,158 @@
-"""Sends an intercepted AVG on as a SUM, with the plugin's arithmetic around it."""
+"""Sends an intercepted AVG on as a SUM, with the plugin's arithmetic around it.
+
+Whether the sum or the division comes first depends only on what the caller wrote. It must not depend on the way by
+which the call arrived: torch.compile turns a synchronous call into a functional one, and may do so on one rank alone.
+"""
 
 from __future__ import annotations
 
-import sys
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from avgfix import plugin
-from avgfix.runtime.callers import stack
-from avgfix.runtime.interception import Call
+from .. import plugin
+from .blocks import block_around, is_the_batch_of_a_block
+from .calls import Call
+
+_Start = Callable[..., Any]  # starts the call as a SUM, on other tensors
 
 
 def as_sum(call: Call) -> Any:
-    keys, size = call.tensor_keys, call.group.size()
-    summing = {**call.arguments, call.op_key: _sum_like(call.arguments[call.op_key])}
+    summing = {**call.arguments, call.op_key: _sum_like(call.op)}
 
     def start(*tensors: Any) -> Any:
-        return call.run({**summing, **dict(zip(keys, tensors, strict=True))})
+        summing.update(zip(call.tensor_keys, tensors, strict=True))
+        return call.run(summing)
 
-    average = _functional if call.functional else _with_work
-    return average(call, start, [call.arguments[key] for key in keys], size)
+    tensors = [call.arguments[key] for key in call.tensor_keys]
+    if call.functional_operator is None:
+        return _with_work(call, start, tensors)
+    if call.functional_operator.endswith(("_", "_out")):
+        return _functional_in_place(call, start, tensors)
+    return _functional(call, start, tensors[0])
 
 
-def _with_work(call: Call, start: Any, tensors: list[Any], size: int) -> Any:
-    is_deferred = _is_deferred(call)
+def _with_work(call: Call, start: _Start, tensors: list[Any]) -> Any:
+    block = block_around(call)
+    if block or _is_async(call) or is_the_batch_of_a_block(call):
+        return _divide_then_sum(call, start, tensors, block)
 
-    def send(*given: Any) -> Any:
+    def start_and_wait(*given: Any) -> None:
         work = start(*given)
-        if work is not None and not is_deferred:
+        if work is not None:  # xccl and NCCL return none for a synchronous call
             work.wait()
-        return work
 
-    if size == 1:
-        work = send(*tensors)
-    elif len(tensors) == 2:
-        work = plugin._mean_into(send, tensors[0], tensors[1], size, is_deferred)
-    else:
-        work = plugin._mean_in_place(send, tensors[0], size, is_deferred, _is_sender(call))
-    if is_deferred and work is not None:
-        return work
+    _sum_then_divide(call, start_and_wait, tensors)
     # The backend's own Work will not do here: each wait on gloo's reduce-scatter writes the sum again.
-    done: Any = torch.futures.Future()
-    done.set_result(call.tensors)
-    return torch._C._distributed_c10d._create_work_from_future(done)  # type: ignore[attr-defined]
+    return plugin._finished_work(call.results)
 
 
-def _functional(call: Call, start: Any, tensors: list[Any], size: int) -> Any:
-    is_deferred = not any(map(plugin._is_integer, call.tensors))  # integers are divided after the sum
+def _functional_in_place(call: Call, start: _Start, tensors: list[Any]) -> Any:
+    def only_start(*given: Any) -> None:
+        start(*given)
 
-    def send(given: Any) -> Any:
-        results = start(given)
-        return results if is_deferred else plugin._each(torch.ops._c10d_functional.wait_tensor, results)
+    def start_and_wait(*given: Any) -> None:
+        _wait_for(start(*given))
 
-    def send_in_place(given: Any) -> None:
-        send(given)
-
-    if not call.functional.endswith("_"):
-        return plugin._functional_mean(send, tensors[0], size)
-    plugin._mean_in_place(send_in_place, tensors[0], size, is_deferred)
+    block = block_around(call)
+    if block:
+        _divide_then_sum(call, only_start, tensors, block)
+    else:
+        _sum_then_divide(call, start_and_wait, tensors)
     return tensors[0]
+
+
+def _functional(call: Call, start: _Start, inputs: Any) -> Any:
+    """Stand in for a collective that returns new tensors."""
+    size = call.group.size()
+    if size == 1:
+        return start(inputs)
+    block = block_around(call)
+    if block:
+        plugin._require_deferrable(inputs)
+        shares = plugin._each(lambda tensor: (tensor / size).contiguous(), inputs)
+        block.copies.append(shares)
+        return start(shares)
+    plugin._require_numbers(inputs)
+    parts = plugin._summable(inputs)
+    totals = _wait_for(start(parts))
+    if _is_sender(call):  # as on NCCL, it gets its own values back
+        return inputs.clone(memory_format=torch.contiguous_format)
+    means = [
+        plugin._divide(total, size).to(tensor.dtype)
+        for total, tensor in zip(plugin._listed(totals), call.results, strict=True)
+    ]
+    return plugin._unlisted(means, like=inputs)
+
+
+def _wait_for(results: Any) -> Any:
+    return plugin._each(torch.ops._c10d_functional.wait_tensor.default, results)
+
+
+def _sum_then_divide(call: Call, send: _Start, tensors: list[Any]) -> None:
+    size = call.group.size()
+    if size == 1:
+        send(*tensors)
+    elif len(tensors) == 1:
+        plugin._sum_then_divide(send, tensors[0], size, _is_sender(call))
+    else:
+        plugin._sum_then_divide_into(send, tensors[0], tensors[1], size)
+
+
+def _divide_then_sum(call: Call, send: _Start, tensors: list[Any], block: plugin._Block | None) -> Any:
+    size = call.group.size()
+    if size == 1:
+        return send(*tensors)
+    if len(tensors) == 1:
+        return plugin._divide_then_sum(send, tensors[0], size, _is_sender(call), block)
+    return plugin._divide_then_sum_into(send, tensors[0], tensors[1], size, block)
 
 
 def _sum_like(op: Any) -> Any:
     """Return SUM in the form in which AVG came."""
+    if isinstance(op, torch.ScriptObject):
+        return _boxed_sum()
     if isinstance(op, str):
         return "sum"
-    if isinstance(op, torch.ScriptObject):
-        return torch.classes.c10d.ReduceOp()  # its default
     if not hasattr(op, "reduceOp"):
         return dist.ReduceOp.SUM
-    options = type(op)()  # the caller may use its own again
-    for name in dir(op):
-        if not name.startswith("_"):
-            setattr(options, name, dist.ReduceOp.SUM if name == "reduceOp" else getattr(op, name))
+    options_class: Any = type(op)
+    options = options_class()  # a copy, since the caller may use its own again
+    for name in _fields_of(options_class):
+        setattr(options, name, getattr(op, name))
+    options.reduceOp = dist.ReduceOp.SUM
     return options
 
 
-def _is_deferred(call: Call) -> bool:
-    is_async = call.arguments.get("async_op", getattr(call.arguments[call.op_key], "asyncOp", True))
-    # A coalescing block sends its batch as it ends. On an accelerator the batch runs only after this call.
-    frames = stack(sys._getframe()) if call.collective.endswith("coalesced") else ()
-    ends_a_block = any(frame.f_code.co_name == "_coalescing_manager" for frame in frames)
-    return ends_a_block or plugin._is_deferred(call.group, is_async)
+@functools.cache
+def _boxed_sum() -> Any:
+    return torch.classes.c10d.ReduceOp()  # SUM is its default
+
+
+@functools.cache
+def _fields_of(options_class: type) -> list[str]:
+    return [name for name in dir(options_class) if not name.startswith("_")]
+
+
+def _is_async(call: Call) -> bool:
+    """A call that does not say is asynchronous, as it is for torch."""
+    if isinstance(call.op, torch.ScriptObject):
+        return bool(call.arguments.get("async_op", True))
+    return bool(getattr(call.op, "asyncOp", True))
 
 
 def _is_sender(call: Call) -> bool:
-    if call.collective != "reduce":
-        return False
-    roots = [getattr(call.arguments[call.op_key], "rootRank", None), *map(call.arguments.get, ("root_rank", "root", 1))]
-    return bool(call.group.rank() != next(root for root in roots if root is not None))
+    return call.collective == "reduce" and call.group.rank() != _destination(call)
+
+
+def _destination(call: Call) -> Any:
+    """Return the rank in the group that gets the result of a `reduce`."""
+    for name in ("root_rank", "root", "dst"):  # the operator's, the method's and the functional operator's
+        if name in call.arguments:
+            return call.arguments[name]
+    if hasattr(call.op, "rootRank"):
+        return call.op.rootRank
+    return call.arguments[1]  # by position, in `group.reduce(tensor, root, op)`

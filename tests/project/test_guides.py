@@ -148,7 +148,7 @@ def test_a_hardware_plugin_on_real_verl(guide, tmp_path):
     files = {"pyproject.toml": guide.blocks(title, "toml")[0], "acme_verl.py": guide.blocks(title, "python")[0]}
     guide.run(f"pip install {write(tmp_path / 'plugin', files)}; rm -r {guide.venv.site}/torch")
     code = (
-        "import verl.plugin.platform, avgfix.guard as guard; verl.plugin.platform.get_platform(); print(guard._scopes)"
+        "import verl.plugin.platform, avgfix.guard as g; verl.plugin.platform.get_platform(); print(g._earlier_calls)"
     )
     paths = [unpack("verl==0.9.1", tmp_path / "stock"), guide.venv.site]
     assert "xccl" in run([sys.executable, "-c", code], env=environment(paths=paths, VERL_PLATFORM="acme")).stdout

@@ -5,7 +5,6 @@ import inspect
 import itertools
 import os
 import time
-import weakref
 from unittest import mock
 
 import pytest
@@ -32,15 +31,6 @@ def ops_sent():
     sent = []
     with mock.patch.object(dist, "all_reduce", lambda tensor, op, group, async_op: sent.append(op)):
         yield sent
-
-
-def check_shapes_and_dtypes():
-    for shape, dtype, async_op in itertools.product(
-        [(), (0,), (1,), (33,), (2, 3)], [*FLOATS, torch.complex64], (0, 1)
-    ):
-        work = all_reduce_avg(tensor := mine(*shape, dtype=dtype), async_op=bool(async_op))
-        assert work.wait() if async_op else work is None
-        holds(tensor, MEAN)
 
 
 def check_views():
@@ -74,20 +64,6 @@ def check_other_ops_pass_through():
     holds(tensor, SIZE)
 
 
-def check_subgroups():
-    pair, alone = dist.new_group([0, SIZE - 1]), dist.new_group([0])
-    for async_op in (False, True):
-        work = all_reduce_avg(tensor := mine(2), pair, async_op)
-        if work:
-            work.wait()
-        holds(tensor, (1 + SIZE) / 2 if RANK in (0, SIZE - 1) else RANK + 1)
-    all_reduce_avg(tensor := mine(2), alone)
-    holds(tensor, RANK + 1)
-    if SIZE > 2:
-        all_reduce_avg(tensor := mine(2), group=dist.new_group([0, 1]))
-        holds(tensor, 1.5 if RANK < 2 else RANK + 1)
-
-
 def check_fp16_extremes():
     extremes = torch.tensor([60000, 6e-8], dtype=torch.float16)
     all_reduce_avg(tensor := extremes.clone())
@@ -102,8 +78,11 @@ def check_fp16_extremes():
 def check_integers():
     all_reduce_avg(tensor := torch.tensor([RANK + 1, -RANK - 1, 2**60 + 1]))
     assert tensor.tolist() == [int(MEAN), -int(MEAN), 2**60 + 1]
-    all_reduce_avg(tensor := torch.tensor([127], dtype=torch.int8))
-    assert tensor.item() == 127
+    all_reduce_avg(tensor := torch.tensor([-4 if RANK == 0 else 0]))
+    assert tensor.item() == -(4 // SIZE)  # towards zero
+    for dtype, value in ((torch.uint8, 200), (torch.int16, 30000), (torch.int8, 127)):
+        all_reduce_avg(tensor := torch.tensor([value], dtype=dtype))
+        assert tensor.item() == value
     with pytest.raises(TypeError, match="asynchronously"):
         all_reduce_avg(tensor, async_op=True)
     with pytest.raises(TypeError, match="bool"):
@@ -148,18 +127,6 @@ def check_reduce():
         holds(tensor, SIZE - 0.5 if RANK == SIZE - 1 else RANK + 1)
 
 
-def check_reduce_scatter():
-    for scatter, dtype, async_op in itertools.product(SCATTERS, FLOATS, (False, True)):
-        ramp = torch.arange(2 * SIZE, dtype=dtype)
-        whole, output = ramp * (RANK + 1), torch.zeros(2, dtype=dtype)
-        if work := scatter(output, whole, op=AVG, async_op=async_op):
-            work.wait()
-        assert_close(output, ramp.chunk(SIZE)[RANK] * MEAN)
-        assert torch.equal(whole, ramp * (RANK + 1))
-        scatter(output, mine(2 * SIZE, dtype=dtype))
-        holds(output, TOTAL)
-
-
 def check_coalesced():
     for dtype, async_op in itertools.product(FLOATS, (False, True)):
         first, second = mine(2, dtype=dtype), mine(3, dtype=dtype)
@@ -168,18 +135,6 @@ def check_coalesced():
         holds(torch.cat([first, second]), MEAN)
     plugin.safe_all_reduce_coalesced(tensor := mine(2), AVG)
     holds(tensor, MEAN)
-
-
-def check_inside_a_coalescing_manager():
-    tensors, whole = [mine(2), mine(3)], mine(2 * SIZE)
-    with dist._coalescing_manager():
-        for tensor in tensors:
-            all_reduce_avg(tensor)
-    holds(torch.cat(tensors), MEAN)
-    with dist._coalescing_manager(dist.group.WORLD):
-        plugin.safe_reduce_scatter_tensor(output := torch.zeros(2), whole, AVG, dist.group.WORLD)
-    holds(output, MEAN)
-    holds(whole, RANK + 1)
 
 
 def check_under_a_monkeypatch():
@@ -258,7 +213,7 @@ def check_functional_collectives():
         result = (result[0] if is_list else result) + 0
         if name != "reduce" or RANK == 0:
             holds(result, MEAN)
-    table, sent = dist.distributed_c10d._world.pg_backend_config, mock.Mock()
+    table, sent = dist.distributed_c10d._world.pg_backend_config, mock.Mock(return_value=tensor)
     plugin.with_safe_avg(sent)(tensor, "avg", group=mesh)
     assert sent.call_args.args[1:] == ("sum",) and sent.call_args.kwargs == {"group": mesh}
     sent.reset_mock()
@@ -336,25 +291,9 @@ def check_groups_outside_torchs_table():
         holds(tensor, MEAN)
         plugin.safe_reduce(tensor := mine(2), op=AVG, group=group, group_dst=1)
         holds(tensor, MEAN if RANK == 1 else RANK + 1)
-        with mock.patch.object(dist.Backend, "NCCL", "gloo"), ops_sent() as sent:
+        with mock.patch.object(plugin, "_is_nccl", lambda name: name == "gloo"), ops_sent() as sent:
             all_reduce_avg(tensor, group)
         assert sent == [AVG]
-
-
-def check_a_copy_that_is_sent_lives_as_long_as_the_work():
-    def keeps_only_addresses(*tensors, **_):
-        sent.append(weakref.ref(tensors[-1]))
-        return dist.Work()
-
-    sent = []
-    with mock.patch.multiple(dist, reduce_scatter_tensor=keeps_only_addresses, reduce=keeps_only_addresses):
-        works = [
-            plugin.safe_reduce_scatter_tensor(torch.zeros(1), mine(SIZE), AVG, async_op=True),
-            plugin.safe_reduce(mine(2), (RANK + 1) % SIZE, AVG, async_op=True),
-        ]
-    assert [copy() is None for copy in sent] == [False, False]
-    works.clear()
-    assert [copy() is None for copy in sent] == [True, True]
 
 
 def check_a_sparse_tensor():

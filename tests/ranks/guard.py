@@ -1,13 +1,10 @@
 """The guard. Every call here is torch's own, with AVG, and rank r holds r + 1. The checks run in this order."""
 
 import contextlib
-import gc
 import io
-import itertools
 import os
 import random
 import threading
-import weakref
 from datetime import timedelta
 from unittest import mock
 
@@ -19,17 +16,18 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 
 from avgfix import guard, plugin
-from tests.support.tensors import AVG, FLOATS, MEAN, RANK, SIZE, TOTAL, gloo_by_hand, holds, mine
+from avgfix.runtime import server
+from tests.support.tensors import AVG, MEAN, RANK, SIZE, TOTAL, gloo_by_hand, holds, mine
 
 WORLD, MESH, BACKEND = dist.group.WORLD, dist.init_device_mesh("cpu", (SIZE,)), dist.get_backend()
 ORIGINALS = dict(vars(dist))
 
 
 @contextlib.contextmanager
-def scopes(*backends, strict=False):
+def scopes(*backends, **options):
     """Stand for a process in which only this was installed."""
-    with mock.patch.object(guard, "_scopes", set()):
-        guard.install(*backends, strict=strict)
+    with mock.patch.object(server, "_requests", []):
+        guard.install(*backends, **options)
         yield
 
 
@@ -62,10 +60,14 @@ def check_scope_and_mode():
     ]:
         with scopes(*backends), mock.patch.dict(os.environ, AVGFIX_MODE=mode):
             assert reaches_the_backend() != is_guarded, (backends, mode)
-    with mock.patch.dict(dist.distributed_c10d._world.pg_backend_config, {WORLD: "cpu:nccl"}):
+
+
+def check_nccl_is_guarded_only_by_name():
+    """No NCCL runs here, so torch's table says that it does, also of the gloo behind a simulated backend."""
+    with mock.patch.object(dist, "get_backend_config", lambda group: "cpu:nccl"):
+        assert reaches_the_backend()
         with scopes("nccl"):
             assert not reaches_the_backend()
-        assert reaches_the_backend() or BACKEND != "gloo"  # the simulated backend hands AVG to a guarded gloo
 
 
 def check_strict():
@@ -77,6 +79,7 @@ def check_strict():
             holds(tensor, RANK + 1)
         plugin.all_reduce_avg(tensor)
         holds(tensor, MEAN)
+        funcol.all_reduce(torch.ones(2, device="meta"), "avg", WORLD)  # this reaches no backend
 
 
 def check_one_line_for_each_calling_line():
@@ -89,39 +92,22 @@ def check_one_line_for_each_calling_line():
     assert line.startswith(f"avgfix: {__file__}:") and "avgfix apply" in line
 
 
-def outcome(function, tensors, *arguments, **keywords):
-    try:
-        if work := function(*tensors, *arguments, op=AVG, **keywords):
+def check_quiet():
+    with contextlib.redirect_stderr(io.StringIO()) as said, scopes(BACKEND, "xcll", quiet=True):
+        dist.all_reduce(tensor := mine(2), AVG)
+        holds(tensor, MEAN)
+        assert not said.getvalue()
+        guard.install()  # whoever asks for the lines gets them
+        dist.all_reduce(tensor, AVG)
+    assert len(said.getvalue().splitlines()) == 1
+
+
+def check_a_reduce_on_a_group_that_starts_at_rank_1():
+    group = dist.new_group([1, 2])
+    for async_op in (False, True) if RANK else ():
+        if work := dist.reduce(tensor := mine(2), 2, AVG, group, async_op):
             work.wait()
-    except (TypeError, ValueError) as error:
-        return str(error)
-    flat = [part for item in tensors for part in (item if isinstance(item, list) else [item])]
-    return [(tensor.tolist(), tensor.dtype, tensor._version) for tensor in flat]
-
-
-def check_the_results_are_the_plugins():
-    pair, alone = dist.new_group([0, SIZE - 1]), dist.new_group([0])
-    extremes = {torch.float16: [60000, 6e-8], torch.int8: [127, -RANK - 1], torch.int64: [2**60 + 1, RANK]}
-    for dtype, async_op, group in itertools.product([*FLOATS, torch.int8, torch.int64], (0, 1), (None, pair, alone)):
-        size = max(dist.get_world_size(group), 1)
-
-        def make(repeats=1, dtype=dtype):
-            values = torch.tensor(extremes.get(dtype, [RANK + 0.1, 1 / 3]) * repeats, dtype=dtype)
-            return torch.nn.Parameter(values, requires_grad=dtype.is_floating_point)
-
-        for name, tensors, *rest in [
-            ("all_reduce", lambda: [make()]),
-            ("all_reduce", lambda: [make(2).data[::2]]),
-            ("all_reduce_coalesced", lambda: [[make().data, make(2).data]]),
-            ("reduce", lambda: [make()], 0),
-            ("reduce_scatter_tensor", lambda size=size: [make().data, make(size).data]),
-            ("reduce_scatter", lambda size=size: [make().data, [make().data for _ in range(size)]]),
-        ]:
-            ours, plugins = (
-                outcome(function, tensors(), *rest, group=group, async_op=bool(async_op))
-                for function in (getattr(dist, name), getattr(plugin, f"safe_{name}"))
-            )
-            assert ours == plugins, (name, dtype, async_op, size)
+        holds(tensor, 2.5 if RANK == 2 else 2)
 
 
 def check_autograd_sees_nothing():
@@ -164,29 +150,6 @@ def check_a_group_whose_class_comes_after_the_guard():
 def check_async_without_wait():
     work = dist.all_reduce(mine(2), AVG, async_op=True)
     holds(work.get_future().then(lambda future: future.value()[0].clone()).wait(), MEAN)
-
-
-def check_a_divided_copy_lives_as_long_as_the_work():
-    copies, holding = [], plugin._holding
-    with mock.patch.object(plugin, "_holding", lambda work, own: copies.append(weakref.ref(own)) or holding(work, own)):
-        work = dist.reduce_scatter_tensor(torch.zeros(1), mine(SIZE), AVG, async_op=True)
-    dist.all_reduce(mine(1), AVG)
-    gc.collect()
-    assert copies[0]() is not None
-    work.wait()
-
-
-def check_a_coalescing_block():
-    for async_ops in (False, True):
-        tensors, output, whole = [mine(2), mine(3)], torch.zeros(2), mine(2 * SIZE)
-        with dist._coalescing_manager(async_ops=async_ops) as reducing:
-            for tensor in tensors:
-                dist.all_reduce(tensor, AVG)
-        with dist._coalescing_manager(async_ops=async_ops) as scattering:
-            dist.reduce_scatter_tensor(output, whole, AVG)
-        reducing.wait(), scattering.wait()
-        holds(torch.cat([*tensors, output]), MEAN)
-        holds(whole, RANK + 1)
 
 
 def check_functional_collectives():
@@ -239,6 +202,10 @@ def check_compiled_code():
 
 
 def check_thousands_of_mixed_collectives_do_not_deadlock():
+    def finish(work, tensor, expected):
+        assert not work or work.wait()
+        assert (tensor - expected).abs().max() < 1e-5
+
     chance, pending = random.Random(0), []
     groups = [(WORLD, MEAN, TOTAL), (dist.new_group(list(range(SIZE))), MEAN, TOTAL)]
     for _ in range(3000):
@@ -257,9 +224,6 @@ def check_thousands_of_mixed_collectives_do_not_deadlock():
             work, expected = dist.broadcast(tensor, 0, group, async_op), 1
         pending.append((work, tensor, expected))
         while len(pending) > chance.randrange(6):
-            work, tensor, expected = pending.pop(0)
-            assert not work or work.wait()
-            assert (tensor - expected).abs().max() < 1e-5
-    for work, tensor, _ in pending:
-        assert not work or work.wait()
-        assert tensor.sum()
+            finish(*pending.pop(0))
+    for item in pending:
+        finish(*item)

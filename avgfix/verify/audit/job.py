@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from avgfix import runtime
+import avgfix
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree.layout import is_within
 from avgfix.verify.audit import probe, probe_children
@@ -51,7 +51,7 @@ def audit(command: Sequence[str], *, job_output_to_stderr: bool = False) -> Audi
     with tempfile.TemporaryDirectory(prefix="avgfix-audit-", ignore_cleanup_errors=True) as folder:
         mark = shutil.copyfile(probe.__file__, os.path.join(folder, "sitecustomize.py"))
         shutil.copyfile(probe_children.__file__, os.path.join(folder, f"{probe.CHILDREN}.py"))
-        shutil.copytree(runtime.__path__[0], os.path.join(folder, probe.RUNTIME))
+        _copy_the_guard(os.path.join(folder, probe.GUARD))
         with open(os.path.join(folder, probe.LOG), "x+") as log:
             job = _start(command, folder, job_output_to_stderr)
             lookout = Lookout(job.pid, mark)
@@ -71,6 +71,13 @@ def audit(command: Sequence[str], *, job_output_to_stderr: bool = False) -> Audi
     ]
     counts = events["process",], events["torch",], events["group",]
     return Audit(job.returncode, signal.SIGINT in signals, *counts, tuple(sorted(blind_spots)), *calls.values())
+
+
+def _copy_the_guard(package: str) -> None:
+    source = avgfix.__path__[0]
+    shutil.copytree(os.path.join(source, "runtime"), os.path.join(package, "runtime"))
+    for name in ("__init__.py", "errors.py", "plugin.py"):
+        shutil.copyfile(os.path.join(source, name), os.path.join(package, name))
 
 
 def _start(command: Sequence[str], folder: str, to_stderr: bool) -> subprocess.Popen[bytes]:

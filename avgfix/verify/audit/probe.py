@@ -16,7 +16,7 @@ from typing import Any
 
 LOG = "events.log"
 CHILDREN = "_avgfix_children"  # the name of probe_children.py beside the copy
-RUNTIME = "_avgfix_runtime"  # and that of avgfix/runtime
+GUARD = "_avgfix_audit"  # and that of the package which holds the files of the guard
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 _watched_torch: list[object] = []
@@ -31,6 +31,10 @@ def _log(*event: object) -> None:
             os.write(descriptor, ascii(event).encode() + b"\n")  # one write, so it is whole even after a kill
         finally:
             os.close(descriptor)
+
+
+def _log_an_avg(is_guarded: bool, collective: str, via: str, path: str, line: int) -> None:
+    _log("guarded" if is_guarded else "avg", collective, via, path, line)
 
 
 def _log_the_first_group(base: Any) -> None:
@@ -48,11 +52,7 @@ def _log_the_first_group(base: Any) -> None:
 def _watch(torch: Any) -> None:
     try:
         if torch.distributed.is_available():
-            caller = importlib.import_module(f"{RUNTIME}.callers").caller
-            observers = importlib.import_module(f"{RUNTIME}.interception").start()
-            observers.audit = lambda collective, is_guarded: _log(
-                "guarded" if is_guarded else "avg", collective, *caller()
-            )
+            importlib.import_module(f"{GUARD}.runtime.meeting").first_copy().watch(_log_an_avg)
             _log_the_first_group(torch.distributed.ProcessGroup)
     except Exception as error:  # the job must run on, and the report must not look clean
         _log("blind", f"torch {torch.__version__}: {error}")
@@ -98,7 +98,7 @@ def _start() -> None:
     with open(__file__, "rb") as file:
         _marks.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
     importlib.import_module(CHILDREN).watch(functools.partial(_log, "blind"))
-    importlib.import_module(RUNTIME)  # while its folder is on the path
+    importlib.import_module(GUARD)  # while its folder is on the path
     os.register_at_fork(after_in_child=_forked)
     if "torch" in sys.modules:  # a .pth file has imported it
         _watch(sys.modules["torch"])
