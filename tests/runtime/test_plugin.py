@@ -4,6 +4,7 @@ import functools
 
 import pytest
 
+from tests import xccl_rules
 from tests.support.ranks import checks_in, launch
 
 pytestmark = pytest.mark.slow
@@ -11,11 +12,11 @@ pytestmark = pytest.mark.slow
 LAUNCHES = [
     ("collectives", 2, "refuse"),
     ("collectives", 3, "gloo"),
-    ("collectives", 4, "double"),
     ("fsdp", 3, "refuse"),
     ("fsdp", 4, "refuse"),
     ("guard", 3, "below"),
     ("guard", 3, "double"),
+    ("strict_backend", 3, "gloo"),
     ("hook", 2, "refuse"),
 ]
 
@@ -25,6 +26,7 @@ def results(tmp_path_factory):
     @functools.cache
     def of(*settings):
         try:
+            xccl_rules.build()
             return launch(*settings, tmp_path_factory.mktemp("ranks"))
         except Exception as error:  # remembered, so that a failed launch is not tried again for every check
             return dict.fromkeys(checks_in(settings[0]), repr(error))

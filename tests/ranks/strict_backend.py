@@ -1,0 +1,256 @@
+"""The plugin and the guard on 3 ranks of the backend that has xccl's rules. Rank r holds r + 1.
+
+The differential test draws the ordinary programs. These are the cases that it cannot draw.
+"""
+
+import contextlib
+import gc
+import io
+import time
+import types
+import weakref
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as funcol
+from torch.distributed.fsdp import fully_shard
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from avgfix import guard, plugin
+from tests import xccl_rules
+from tests.support.tensors import AVG, MEAN, RANK, SIZE, holds, mine
+
+CPU = torch.device("cpu")
+STRICT = xccl_rules.new_group()
+ADDRESSES_ONLY = xccl_rules.new_group(keeps_tensors=False)
+NAMES = ("all_reduce", "all_reduce_coalesced", "reduce", "reduce_scatter_tensor")
+PLUGIN = types.SimpleNamespace(**{name: getattr(plugin, f"safe_{name}") for name in NAMES})
+CURES = (PLUGIN, dist)
+OPERATORS = torch.ops._c10d_functional
+guard.install(quiet=True)
+
+
+def nothing_was_freed_early_or_kept():
+    dist.all_reduce(mine(1), group=STRICT)
+    gc.collect()
+    assert xccl_rules.take_stock() == (0, 0)
+
+
+@contextlib.contextmanager
+def raw_block(owner, *device):
+    owner._start_coalescing(*device)
+    yield
+    work = owner._end_coalescing(*device)
+    gc.collect()
+    if work is not None:
+        work.wait()
+
+
+def check_the_backend_has_the_rules():
+    """Or else the other checks would prove nothing."""
+    with pytest.raises(RuntimeError, match="refuses"):
+        dist.all_reduce(mine(2), dist.ReduceOp.MAX, STRICT)
+    with dist._coalescing_manager(STRICT, CPU):
+        dist.reduce(mine(2), 0, group=STRICT)
+    dist.all_reduce(kept := mine(2), group=STRICT)
+    assert xccl_rules.take_stock() == (2, 2) and kept[0] == 6  # each buffer counts as an input and as an output
+
+
+def check_one_rank_reaches_the_limit_on_recompiling():
+    for cure in CURES:
+
+        def step(batch, cure=cure):
+            cure.all_reduce(mean := batch.mean(0), op=AVG, group=STRICT)
+            return mean
+
+        torch._dynamo.reset()
+        compiled = torch.compile(step, backend="aot_eager", dynamic=False)
+        with torch._dynamo.config.patch(recompile_limit=2):
+            for length in range(1, 5):
+                holds(compiled(mine(length if RANK == 0 else 1, 2)), MEAN)
+
+
+def check_a_synchronous_result_is_the_sum_and_one_division():
+    """To the last bit, so that it stays the same from one release to the next."""
+    for dtype in (torch.float64, torch.float32, torch.bfloat16, torch.float16):
+        values = torch.randn(SIZE * 99, generator=torch.Generator().manual_seed(RANK)).to(dtype)
+        total = values.to(torch.float32 if dtype == torch.float16 else dtype, copy=True)
+        dist.all_reduce(total, group=STRICT)
+        mean = (total / SIZE).to(dtype)
+        for cure in CURES:
+            cure.all_reduce(tensor := values.clone(), op=AVG, group=STRICT)
+            cure.reduce_scatter_tensor(part := values.new_zeros(99), values, op=AVG, group=STRICT)
+            assert torch.equal(tensor, mean) and torch.equal(part, mean.chunk(SIZE)[RANK])
+        assert torch.equal(funcol.all_reduce(values, "avg", STRICT) + 0, mean)
+
+
+def check_a_synchronous_call_copies_only_what_it_must():
+    """A copy of each gradient bucket would cost FSDP2 its memory."""
+    for cure in CURES:
+        first, second, part = mine(2 * SIZE).reshape(2, SIZE).unbind(), mine(SIZE), mine(1)
+        xccl_rules.take_stock()
+        cure.all_reduce_coalesced([first[1], second, first[0], second], op=AVG, group=STRICT)
+        cure.reduce_scatter_tensor(part, second, op=AVG, group=STRICT)
+        assert xccl_rules.take_stock() == (0, 8)  # every input and output is one of ours, and so still alive
+        holds(torch.cat([*first, second, part]), MEAN)
+
+
+def check_tensors_that_touch_or_share_one_element():
+    for cure in CURES:
+        whole = mine(3, 4)
+        cure.all_reduce_coalesced([whole[1], whole[2], whole[0]], op=AVG, group=STRICT, async_op=True).wait()
+        holds(whole, MEAN)
+        for flat, step in ((mine(12), 1), (mine(12), -1)):
+            overlapping = [flat[:6].reshape(2, 3), flat[5:]][::step]
+            with pytest.raises(ValueError, match="overlap"):
+                cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT, async_op=True)
+            cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT)
+            holds(flat, MEAN)
+        flat = mine(9)
+        within = [flat[6:], flat[:3], flat[3:6], flat[4:5], flat[8:], flat[:1], flat[1:1]]
+        cure.all_reduce_coalesced(within, op=AVG, group=STRICT, async_op=True).wait()
+        holds(flat, MEAN)
+
+
+def check_the_same_memory_in_two_batches_of_a_block_is_refused():
+    for cure in CURES:
+        tensor = mine(2)
+        with raw_block(STRICT, CPU) if cure is dist else dist._coalescing_manager(STRICT, CPU):
+            cure.reduce(tensor, 0, op=AVG, group=STRICT)
+            with pytest.raises(ValueError, match="overlap"):
+                cure.reduce(tensor, 1, op=AVG, group=STRICT)
+        holds(tensor, MEAN if RANK == 0 else RANK + 1)
+
+
+def check_a_block_that_mixes_the_helpers_and_torchs_avg_is_refused():
+    for first, second in (CURES, CURES[::-1]):
+        with pytest.raises(ValueError, match="Cannot mix"), dist._coalescing_manager(STRICT):
+            first.all_reduce(mine(2), op=AVG, group=STRICT)
+            second.all_reduce(mine(2), op=AVG, group=STRICT)
+        dist.distributed_c10d._world.pg_coalesce_state.clear()  # torch leaves the block open
+
+
+def check_a_block_on_one_group_does_not_defer_another():
+    for cure in CURES:
+        for block in (dist._coalescing_manager(STRICT), raw_block(STRICT, CPU)):
+            with block:
+                cure.all_reduce(tensor := mine(2, dtype=torch.int64), op=AVG, group=ADDRESSES_ONLY)
+                holds(tensor, MEAN)
+
+
+def check_a_block_that_is_started_by_hand():
+    xccl_rules.take_stock()
+    for group in (STRICT, ADDRESSES_ONLY):
+        for async_op in (False, True):
+            for block in (raw_block(group, CPU), raw_block(group._get_backend(CPU))):
+                with block:
+                    dist.reduce_scatter_tensor(part := mine(1), whole := mine(SIZE), AVG, group, async_op)
+                    dist.all_reduce(half := mine(2, dtype=torch.float16), AVG, group, async_op)
+                holds(part, MEAN)
+                holds(half, MEAN)
+                holds(whole, RANK + 1)
+    del part, half, whole
+    nothing_was_freed_early_or_kept()
+    dist.all_reduce(tensor := mine(2, dtype=torch.int64), AVG, STRICT)  # it would be refused in a block
+    holds(tensor, MEAN)
+
+
+def check_functional_collectives_in_a_block():
+    xccl_rules.take_stock()
+    with raw_block(ADDRESSES_ONLY, CPU):
+        part = OPERATORS.reduce_scatter_tensor(mine(SIZE), "avg", SIZE, ADDRESSES_ONLY.group_name)
+        tensor = OPERATORS.all_reduce_(mine(2), "avg", ADDRESSES_ONLY.group_name)
+        with pytest.raises(TypeError, match="coalescing block"):
+            OPERATORS.all_reduce(mine(2, dtype=torch.int64), "avg", ADDRESSES_ONLY.group_name)
+    holds(OPERATORS.wait_tensor(part), MEAN)
+    holds(OPERATORS.wait_tensor(tensor), MEAN)
+    del part, tensor
+    nothing_was_freed_early_or_kept()
+
+
+def check_the_operators_that_inductor_writes():
+    """They work in place, and must meet an eager rank's call."""
+    name = STRICT.group_name
+    for dtype in (torch.float16, torch.int64):
+        tensor, pair, part = mine(2, dtype=dtype), [mine(2, dtype=dtype), mine(3, dtype=dtype)], mine(1, dtype=dtype)
+        if RANK == 0:
+            dist.all_reduce(tensor, AVG, STRICT)
+            dist.all_reduce_coalesced(pair, AVG, STRICT)
+        else:
+            assert OPERATORS.all_reduce_(tensor, "avg", name) is tensor
+            OPERATORS.all_reduce_coalesced_(pair, "avg", name)
+        if RANK == 0 or not hasattr(OPERATORS, "reduce_scatter_tensor_out"):
+            dist.reduce_scatter_tensor(part, mine(SIZE, dtype=dtype), AVG, STRICT)
+        else:
+            OPERATORS.reduce_scatter_tensor_out(mine(SIZE, dtype=dtype), "avg", SIZE, name, out=part)
+        for result in (tensor, *pair, part):
+            holds(OPERATORS.wait_tensor(result), MEAN)
+
+
+def check_a_functional_reduce():
+    if hasattr(funcol, "reduce"):
+        holds(funcol.reduce(tensor := mine(2), 1, "avg", STRICT) + 0, MEAN if RANK == 1 else RANK + 1)
+        holds(tensor, RANK + 1)
+
+
+def check_the_copy_of_a_lazy_result_lives_until_the_wait():
+    xccl_rules.take_stock()
+    part = plugin.with_safe_avg(funcol.reduce_scatter_tensor)(mine(SIZE), "avg", 0, ADDRESSES_ONLY)
+    gc.collect()
+    holds(part + 0, MEAN)
+    assert xccl_rules.take_stock() == (0, 1)  # only the result
+
+
+def check_a_copy_lives_as_long_as_the_work():
+    for cure in CURES:
+        xccl_rules.take_stock()
+        work = cure.reduce_scatter_tensor(part := mine(1), mine(SIZE), op=AVG, group=ADDRESSES_ONLY, async_op=True)
+        dist.all_reduce(mine(1), AVG, STRICT)
+        gc.collect()
+        work.wait()
+        holds(part, MEAN)
+        del work, part
+        nothing_was_freed_early_or_kept()
+
+
+def check_fsdp2s_last_gradient_is_freed():
+    model = fully_shard(torch.nn.Linear(2, SIZE, bias=False), mesh=dist.DeviceMesh.from_group(STRICT, "cpu"))
+    model(mine(2)).sum().backward()
+    holds(model.weight.grad.to_local(), MEAN)
+    shard = StorageWeakRef(model.weight.grad.to_local().untyped_storage())
+    model.zero_grad()
+    gc.collect()
+    assert shard.expired()
+
+
+def check_a_destroyed_group_closes_its_connections():
+    group = dist.new_group(timeout=timedelta(seconds=40))
+    dist.reduce(mine(2), 1, AVG, group, async_op=True).wait()
+    if RANK == 0:
+        reference = weakref.ref(group)
+        dist.destroy_process_group(group)
+        del group
+        gc.collect()
+        assert reference() is None
+    else:
+        start = time.monotonic()
+        with pytest.raises(RuntimeError):
+            dist.recv(mine(1), 0, group)
+        assert time.monotonic() - start < 30, "it waited out the timeout"
+    dist.barrier()
+
+
+def check_a_write_to_a_view_reaches_its_base_on_xla():
+    """XLA's tensors are functional ones, whose views are values of their own. Its backend replaces such a value."""
+
+    def sums_as_xla_does(tensor, **_):
+        torch._functionalize_replace(tensor, torch._from_functional_tensor(tensor) * SIZE)
+
+    base = torch._to_functional_tensor(torch.full((4,), 6.0))
+    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(io.StringIO()):
+        patch.setattr(dist, "all_reduce", sums_as_xla_does)
+        plugin.all_reduce_avg(base[:2], STRICT, async_op=True)
+    torch._sync(base)
+    assert torch._from_functional_tensor(base).tolist() == [6.0] * 4
