@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-TORCHES ?= 2.8.0 2.16.0
+TORCHES ?= 2.8.0 2.9.1 2.16.0
 DEMO := .cache/demo
 DEMO_BIN := $(abspath .venv-demo/bin)
 
@@ -18,6 +18,7 @@ demo: .venv-demo/.ready
 	cd $(DEMO) && git --no-pager diff
 	cd $(DEMO) && $(DEMO_BIN)/avgfix check verl
 
+# The backend that has xccl's rules needs g++.
 test: $(VENV)/.test lint
 	$(BIN)/mypy
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large)"
@@ -30,11 +31,12 @@ grpo: $(VENV)/.test
 oneccl: $(VENV)/.test
 	$(BIN)/pytest -m oneccl
 
-# The oldest and the newest torch, each in an environment of its own. Their CUDA builds take several GB.
+# The oldest torch, the newest, and the one with the B60's fault, each in an environment of its own.
+# Their CUDA builds take several GB.
 torches: $(TORCHES:%=.venv-torch-%/.ready)
 	for torch in $(TORCHES); do \
 	  .venv-torch-$$torch/bin/pytest -q -n 2 --dist loadgroup tests/verify \
-	    tests/analysis/test_torch_api.py tests/runtime/test_plugin.py tests/runtime/test_guard.py || exit 1; \
+	    tests/analysis/test_torch_api.py tests/runtime --ignore tests/runtime/test_hook.py || exit 1; \
 	done
 
 # The edit loop: no torch, no wheels, no installs.
