@@ -1,5 +1,6 @@
 """Times the guard: its install, each collective, and a step of verl's SFT trainer."""
 
+import functools
 import json
 import statistics
 import sys
@@ -13,7 +14,7 @@ from benchmarks import table
 from benchmarks.lab import Lab
 from tests.support.processes import run
 
-CALLS, ROUNDS, STEPS, TRAININGS = 2000, 5, 40, 3
+CALLS, TURNS, ROUNDS, STEPS, TRAININGS = 100, 30, 3, 40, 3
 
 
 def in_this_process(is_guarded):
@@ -39,9 +40,10 @@ def in_this_process(is_guarded):
         "functional all_reduce": lambda op: funcol.all_reduce(part, op.name, dist.group.WORLD).wait(),
     }
     for name, call in calls.items():
-        for op in (dist.ReduceOp.SUM, dist.ReduceOp.AVG):
-            call(op)  # the first one imports and prints
-            times[f"{name}, {op.name}"] = timeit.timeit(lambda: call(op), number=CALLS) / CALLS * 1e6  # noqa: B023
+        # SUM and AVG take turns, so that a busy moment of the machine slows both.
+        timers = [timeit.Timer(functools.partial(call, op)) for op in (dist.ReduceOp.SUM, dist.ReduceOp.AVG)]
+        turns = [[timer.timeit(CALLS) / CALLS * 1e6 for timer in timers] for _ in range(TURNS)]
+        times[f"{name}, SUM"], times[f"{name}, AVG"] = map(statistics.median, zip(*turns, strict=True))
     print(json.dumps(times))
 
 
@@ -61,8 +63,11 @@ def step_seconds(lab, guard):
 
 def main():
     costs = collectives()
-    rows = [(name, f"{plain:.0f}", f"{guarded:.0f}") for name, (plain, guarded) in costs.items()]
-    print(table(["Call", "Unguarded, µs", "Guarded, µs"], rows))
+    rows = []
+    for name, (plain, guarded) in costs.items():
+        ratio = f"{guarded / costs[name.replace('AVG', 'SUM')][1]:.1f}" if name.endswith("AVG") else ""
+        rows.append((name, f"{plain:.0f}", f"{guarded:.0f}", ratio))
+    print(table(["Call", "Unguarded, µs", "Guarded, µs", "Guarded AVG / guarded SUM"], rows))
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder))
         pairs = [[step_seconds(lab, guard) * 1000 for guard in (False, True)] for _ in range(TRAININGS)]
