@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
-from avgfix import __version__
+import avgfix
 from avgfix.cli import rewriting, verifying
 from avgfix.report.terminal import errors_as_exit_codes
+from avgfix.tree.stamp import current_revision
 
 
 class _Group(click.Group):
@@ -29,8 +30,21 @@ class _Group(click.Group):
             return super().invoke(ctx)
 
 
+def _show_version(context: click.Context, parameter: click.Parameter, is_given: bool) -> None:
+    if is_given:
+        print(f"avgfix {avgfix.__version__} (plugin revision {current_revision()})")
+        context.exit()
+
+
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
-@click.version_option(__version__, prog_name="avgfix", message="%(prog)s %(version)s")
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_version,
+    help="Show the version and the plugin's revision, and exit.",
+)
 def main() -> None:
     """Keep verl training on backends where ReduceOp.AVG aborts or gives a wrong number.
 

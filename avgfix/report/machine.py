@@ -10,7 +10,7 @@ from dataclasses import asdict
 from typing import Any
 from urllib.parse import quote
 
-from avgfix import __version__
+import avgfix
 from avgfix.analysis.findings import Finding, Report
 from avgfix.analysis.rules.registry import RULES
 from avgfix.errors import printable
@@ -91,7 +91,7 @@ def as_sarif(report: Report) -> str:
     ]
     seen: Counter[str] = Counter()
     run = {
-        "tool": {"driver": {"name": "avgfix", "version": __version__, "rules": rules}},
+        "tool": {"driver": {"name": "avgfix", "version": avgfix.__version__, "rules": rules}},
         "columnKind": "unicodeCodePoints",
         "invocations": [{"executionSuccessful": not report.errors, "toolExecutionNotifications": notifications}],
         "results": [_sarif_result(finding, seen) for finding in report.findings],

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from avgfix import __version__, api
+from avgfix import api
 from avgfix.cli import main
 from avgfix.report.terminal import ProgressLine
 from tests.support.processes import AVGFIX, environment, git, run
@@ -131,7 +131,7 @@ def test_progress_appears_on_a_terminal_after_a_second(is_terminal, verl, monkey
 
 
 def test_version_and_help():
-    assert avgfix("--version").stdout == f"avgfix {__version__}\n"
+    assert re.fullmatch(r"avgfix 0\.2\S* \(plugin revision 4\)\n", avgfix("--version").stdout)
     for command in main.commands:
         assert re.search(rf"Examples?:\n\s+avgfix {command}", avgfix(command, "--help").stdout)
 

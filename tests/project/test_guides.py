@@ -32,7 +32,7 @@ def repository(tmp_path_factory):
 def index(tmp_path_factory):
     """A folder of wheels that stands for PyPI."""
     folder = tmp_path_factory.mktemp("index")
-    needed = ["click", "libcst", "tomli", "hatchling", "setuptools", "wheel"]
+    needed = ["click", "libcst", "tomli", "hatchling", "hatch-vcs", "setuptools", "wheel"]
     run([sys.executable, "-m", "pip", "download", "--dest", folder, *needed])
     make_wheel(folder / "verl-0.9.1-py3-none-any.whl", VERL, "0.9.1")
     return folder

@@ -9,6 +9,8 @@ from tests.support import ROOT
 from tests.support.processes import commit_all, git, run
 from tests.support.trees import write
 
+OLD_RELEASES = {"73fb191": 1, "7e7b63d": 2, "5953511": 3}  # each with the revision of its plugin
+
 
 class Venv:
     def __init__(self, folder):
@@ -34,6 +36,13 @@ def make_wheel(path, files, version="1.0"):
         for name, text in {**metadata, **files}.items():
             archive.writestr(name, text)
     return path
+
+
+def old_release(commit, folder):
+    """Unpack an earlier release from this repository's history, and return the folder."""
+    git(ROOT, "archive", f"--output={folder}.zip", commit, "avgfix")
+    shutil.unpack_archive(f"{folder}.zip", folder)
+    return folder
 
 
 def commit_working_tree(folder):

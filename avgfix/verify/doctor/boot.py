@@ -12,12 +12,13 @@ _BOOT = """
 import importlib.util, json, sys
 sys.path[:] = filter(None, sys.path)
 spec = importlib.util.spec_from_file_location("avgfix", sys.argv[1])
-sys.modules["avgfix"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["avgfix"])
-importlib.import_module(sys.argv[2]).main(json.loads(sys.argv[3]))
+sys.modules["avgfix"] = avgfix = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(avgfix)
+avgfix.__version__ = sys.argv[2]
+importlib.import_module(sys.argv[3]).main(json.loads(sys.argv[4]))
 """
 
 
 def command_for(python: str, module: str, argument: Any) -> list[str]:
     """Return a command that calls the module's `main` with the argument, which travels as JSON."""
-    return [python, "-c", _BOOT, avgfix.__file__, module, json.dumps(argument)]
+    return [python, "-c", _BOOT, avgfix.__file__, avgfix.__version__, module, json.dumps(argument)]

@@ -1,0 +1,80 @@
+"""Versions, and the way from each earlier release to this one, with real git, pip and uv."""
+
+import re
+import shutil
+import sys
+
+import pytest
+from packaging.version import Version
+
+from tests.support import ROOT
+from tests.support.packages import OLD_RELEASES, Venv, commit_working_tree, old_release
+from tests.support.processes import commit_all, environment, git, run
+from tests.support.trees import avgfix, report, snapshot, sources, write
+from tests.support.wheels import unpack
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("releases")]
+
+AWAY = {**environment(), "PYTHONPATH": ""}  # from the checkout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    folder = commit_working_tree(tmp_path_factory.mktemp("repository"))
+    commit_all(write(folder, {"second.txt": ""}))  # so that a shallow clone lacks a commit
+    return folder
+
+
+def version_in(venv):
+    said = run([venv.python.with_name("avgfix"), "--version"], env=AWAY).stdout
+    return Version(said.split()[1])
+
+
+def uv(venv, *arguments):
+    run([sys.executable, "-m", "uv", "pip", "install", "--cache-dir=uv", "--python", venv.python, *arguments], env=AWAY)
+    return version_in(venv)
+
+
+def test_the_readmes_command_upgrades_the_last_release(repository, tmp_path):
+    venv = Venv(tmp_path / "env")
+    pip = [sys.executable, "-m", "pip", "--python", venv.python]
+    run([*pip, "install", "--no-compile", f"git+file://{ROOT}@5953511"], env=AWAY)
+    assert version_in(venv) == Version("0.1.0")
+    [command] = re.findall(r"(?m)^pip (install [^#]*AVGFIX_URL\S*)", (ROOT / "README.md").read_text())
+    run([*pip, *command.replace("AVGFIX_URL", f"file://{repository}").split()], env=AWAY)
+    version = version_in(venv)
+    assert version > Version("0.1.0") and git(repository, "rev-parse", "HEAD").stdout.startswith(version.local[1:])
+
+
+def test_each_commit_has_a_higher_version_whatever_the_tags(repository, tmp_path):
+    venv, clone = Venv(tmp_path / "env"), shutil.copytree(repository, tmp_path / "clone")
+    first = uv(venv, clone)
+    git(clone, "tag", "--annotate", "--message=lower", "v0.0.1")
+    commit_all(write(clone, {"avgfix/py.typed": "\n"}))
+    second = uv(venv, clone)
+    assert Version(first.public) < Version(second.public) and second == uv(venv, "--upgrade", f"git+file://{clone}")
+    run([sys.executable, "-m", "uv", "build", "--sdist", "--cache-dir=uv", "--out-dir=dist", clone], env=AWAY)
+    assert uv(venv, next(tmp_path.glob("dist/*.tar.gz"))) == second
+
+
+def test_a_shallow_clone_and_a_source_archive_install(repository, tmp_path):
+    venv = Venv(tmp_path / "env")
+    git(tmp_path, "clone", "--depth=1", f"file://{repository}", "shallow")
+    git(repository, "archive", "--prefix=avgfix/", f"--output={tmp_path}/archive.zip", "HEAD")
+    assert uv(venv, "./shallow") > uv(venv, "./archive.zip") > Version("0.1.0")
+
+
+@pytest.mark.parametrize(("commit", "revision"), OLD_RELEASES.items())
+def test_a_tree_that_an_earlier_release_patched_upgrades_and_reverts(commit, revision, tmp_path):
+    tree, fresh = (unpack("verl==0.9.1", tmp_path / name) / "verl" for name in ("tree", "fresh"))
+    stock = snapshot(tree)
+    run([sys.executable, "-m", "avgfix", "apply", tree], cwd=old_release(commit, tmp_path / "old"))
+    [finding] = report(tree)["findings"]
+    assert finding["code"] == "FIX001" and f"is revision {revision}," in finding["message"]
+    as_it_was_left = shutil.copytree(tree, tmp_path / "left/verl")
+    for target in (tree, fresh):
+        avgfix("apply", target, "--strict")
+    assert sources(tree) == sources(fresh)
+    for target in (tree, as_it_was_left):
+        avgfix("revert", target)
+        assert snapshot(target) == stock
