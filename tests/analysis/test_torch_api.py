@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import re
 import warnings
 
 import pytest
@@ -75,3 +76,24 @@ def test_the_simulated_backend_forwards_every_collective():
     words = ("reduce", "gather", "scatter", "all_to", "allto", "broadcast", "send", "recv", "barrier")
     collectives = {name for name in vars(dist.ProcessGroup) if any(word in name for word in words) and "__" not in name}
     assert "allreduce" in collectives and collectives <= vars(_FaultyGroup).keys()
+
+
+def test_the_guard_knows_each_operator_and_method_that_takes_an_op():
+    import torch
+    import torch.distributed as dist
+
+    from avgfix.runtime import calls
+
+    def operators(namespace):
+        schemas = (schema for schema in torch._C._jit_get_all_schemas() if schema.name.startswith(f"{namespace}::"))
+        return {schema.name.partition("::")[2] for schema in schemas if "reduce_op" in str(schema)}
+
+    classes = (dist.ProcessGroup, torch._C._distributed_c10d.Backend)
+    methods = {name for cls in classes for name in vars(cls) if "reduce" in name and "__" not in name}
+    assert operators("c10d") == calls.OPERATORS.keys()
+    assert {"all_reduce"} < operators("_c10d_functional") <= calls.FUNCTIONAL_OPERATORS.keys()
+    assert {"allreduce"} < methods <= calls.METHODS.keys()
+    for table in (calls.OPERATORS, calls.FUNCTIONAL_OPERATORS, calls.METHODS):
+        for name, collective in table.items():
+            plain = re.sub("_out|_sparse|_", "", re.sub("base|single", "tensor", name))
+            assert plain == collective.replace("_", "")

@@ -135,6 +135,9 @@ def check_coalesced():
         holds(torch.cat([first, second]), MEAN)
     plugin.safe_all_reduce_coalesced(tensor := mine(2), AVG)
     holds(tensor, MEAN)
+    with mock.patch.object(dist, "all_reduce_coalesced") as collective:
+        plugin.safe_all_reduce_coalesced([tensor, tensor], AVG)
+    assert len(collective.call_args.args[0]) == 1  # the length of a batch decides gloo's last digits
 
 
 def check_under_a_monkeypatch():
@@ -161,6 +164,7 @@ def check_the_choice_follows_the_tensors_device():
     )
     for config, mode, group, expected in [
         ("cpu:nccl,xpu:xccl", "auto", None, AVG),
+        ("nccl", "auto", None, AVG),
         ("cpu:nccl2", "auto", None, AVG),
         ("cpu:nccl-lazy", "auto", None, AVG),
         ("cpu:gloo,cuda:nccl", "auto", None, dist.ReduceOp.SUM),

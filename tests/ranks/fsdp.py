@@ -107,6 +107,18 @@ def check_a_divide_factor_is_applied_once():
         assert gradients(model, "score") == {TOTAL / 8}, order
 
 
+def check_the_flag_can_be_set_again():
+    assert gradients(force_sum(force_sum(fully_shard(Layer(), mesh=UNSHARDED)))) == {MEAN}
+
+
+def check_a_factor_turns_the_flag_off_only_where_torch_divides_twice():
+    for version, stays_on in [("2.9.1", True), ("2.10.0", False), ("2.15.1", False), ("2.16.0", True)]:
+        model = fully_shard(Layer(), mesh=UNSHARDED)
+        with mock.patch.object(torch, "__version__", version):
+            force_sum(model).set_gradient_divide_factor(8)
+        assert is_forced(model) is stays_on, version
+
+
 def check_a_factor_set_through_another_member_of_a_list():
     first, second = force_sum(fully_shard([Layer(), Layer()], mesh=UNSHARDED))
     second.set_gradient_divide_factor(8)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import random
+import sys
 import threading
 from datetime import timedelta
 from unittest import mock
@@ -17,7 +18,7 @@ from torch.distributed.tensor import DTensor, Partial, Shard, distribute_tensor
 
 from avgfix import guard, plugin
 from avgfix.runtime import server
-from tests.support.tensors import AVG, MEAN, RANK, SIZE, TOTAL, gloo_by_hand, holds, mine
+from tests.support.tensors import AVG, MEAN, RANK, RELEASE, SIZE, TOTAL, gloo_by_hand, holds, mine
 
 WORLD, MESH, BACKEND = dist.group.WORLD, dist.init_device_mesh("cpu", (SIZE,)), dist.get_backend()
 ORIGINALS = dict(vars(dist))
@@ -83,7 +84,7 @@ def check_strict():
 
 
 def check_one_line_for_each_calling_line():
-    with contextlib.redirect_stderr(io.StringIO()) as said, scopes(BACKEND, "xcll"):
+    with contextlib.redirect_stderr(io.StringIO()) as said, scopes(BACKEND, "xcll", "nccl"):
         for _ in range(3):
             dist.all_reduce(mine(2), AVG)
             dist.all_reduce(mine(2))
@@ -100,6 +101,74 @@ def check_quiet():
         guard.install()  # whoever asks for the lines gets them
         dist.all_reduce(tensor, AVG)
     assert len(said.getvalue().splitlines()) == 1
+
+
+@contextlib.contextmanager
+def listening():
+    """Collect what a listener hears. The module's name and `watch` are the same in every release."""
+    heard = []
+    with mock.patch.object(server, "_listeners", []):
+        sys.modules["_avgfix_guard"].watch(lambda *event: heard.append(event))
+        yield heard
+
+
+def sender_in(path, module="job"):
+    """Return a function that sends AVG, and seems to stand in line 1 of this file."""
+    return eval(compile("lambda: dist.all_reduce(mine(2), AVG)", path, "eval"), {**globals(), "__name__": module})
+
+
+def check_each_message_names_the_way_and_the_cure():
+    model = fully_shard(torch.nn.Linear(2, SIZE, bias=False), mesh=MESH)
+    sharded = distribute_tensor(torch.arange(2.0 * SIZE), MESH, [Shard(0)])
+    copy_of_the_plugin = sender_in("/verl/_avgfix.py")
+    for call, way, cure in [
+        (lambda: dist.reduce(mine(2), 0, AVG), "reduce", "To rewrite it, run `avgfix apply`"),
+        (lambda: funcol.all_reduce(mine(2), "avg", WORLD), "all_reduce (via functional collective)", "To rewrite it"),
+        (lambda: model(mine(2)).sum().backward(), "reduce_scatter_tensor (via FSDP2)", "`avgfix apply` rewrites"),
+        (lambda: sharded.mean().full_tensor(), "all_reduce (via DTensor)", "To rewrite it, take a sum"),
+        (lambda: copy_of_the_plugin(), "all_reduce (via avgfix plugin)", "To avoid it, set AVGFIX_MODE=emulate"),
+    ]:
+        with contextlib.redirect_stderr(io.StringIO()) as said:
+            call()
+        place = f"{__file__}:{call.__code__.co_firstlineno}"
+        assert said.getvalue().startswith(f"avgfix: {place}: AVG in {way} is sent as SUM and a division. {cure}")
+
+
+def check_whose_line_an_avg_is():
+    standard = os.path.dirname(os.__file__)
+    for path, module, expected in [
+        ("job.py", "job", os.path.abspath("job.py")),
+        ("<string>", "job", "<string>"),
+        (f"{standard}/site-packages/job.py", "job", f"{standard}/site-packages/job.py"),
+        (f"{standard}/contextlib.py", "contextlib", __file__),
+        ("<frozen runpy>", "runpy", __file__),
+        ("<eval_with_key>.1", "graph", __file__),
+        ("/tmp/torchinductor_me/a.py", "graph", __file__),
+        (f"{torch.__path__[0]}/new.py", "renamed", __file__),
+        ("<string>", "torch.generated", __file__),
+        ("/lib/typing_extensions.py", "typing_extensions", __file__),
+        ("/acme/avgfix/plugin.py", "acme.avgfix.plugin", __file__),
+    ]:
+        with listening() as heard:
+            sender_in(path, module)()
+        assert [(event[0], event[3]) for event in heard] == [(True, expected)], path
+
+
+def check_an_avg_on_autograds_own_thread_is_of_the_line_that_waits():
+    thread = threading.Thread(target=dist.all_reduce, args=(mine(2), AVG))
+    leaf = torch.ones((), requires_grad=True)
+    leaf.register_hook(waiting := lambda _: thread.start() or thread.join())
+    with listening() as heard:
+        leaf.backward()
+    assert [event[3:] for event in heard] == [(__file__, waiting.__code__.co_firstlineno)]
+
+
+def check_an_avg_that_is_only_watched_counts_once():
+    with listening() as heard, mock.patch.object(server, "_requests", []), mock.patch.dict(os.environ, AVGFIX_MODE="?"):
+        for _ in range(2):
+            with contextlib.suppress(RuntimeError):  # the backend's refusal
+                funcol.all_reduce(mine(2), "avg", WORLD).wait()
+    assert [event[:2] for event in heard] == [(False, "all_reduce")] * 2
 
 
 def check_a_reduce_on_a_group_that_starts_at_rank_1():
@@ -123,14 +192,21 @@ def check_autograd_sees_nothing():
 def check_the_methods_of_groups_and_backends():
     options = dist.AllreduceOptions()
     options.reduceOp, options.timeout = AVG, timedelta(seconds=50)
+    waiting = dist.AllreduceOptions()
+    waiting.reduceOp, waiting.asyncOp = AVG, False
     for group in (WORLD, WORLD._get_backend(torch.device("cpu")), *gloo_by_hand("methods")):
         for how in (options, options, AVG):  # the options are used twice, so they must not be changed
             group.allreduce([tensor := mine(2)], how).wait()
             holds(tensor, MEAN)
         group.allreduce(tensor=(tensor := mine(2)), op=AVG).wait()
         holds(tensor, MEAN)
-        group.reduce(tensor := mine(2), 1, AVG).wait()
-        holds(tensor, MEAN if RANK == 1 else RANK + 1)
+        group.reduce(first := mine(2), 2, AVG).wait()
+        group.reduce(second := mine(2), root=2, op=AVG).wait()
+        holds(torch.cat([first, second]), MEAN if RANK == 2 else RANK + 1)
+        with pytest.raises(TypeError, match="asynchronously"):  # as it is for torch, if the call does not say
+            group.allreduce([mine(2, dtype=torch.int64)], AVG)
+        group.allreduce([tensor := mine(2, dtype=torch.int64)], waiting).wait()
+        holds(tensor, MEAN)
         group.reduce_scatter(output := torch.zeros(2), [mine(2)] * SIZE, AVG).wait()
         holds(output, MEAN)
     WORLD.reduce_scatter(input=[mine(2)] * SIZE, output=output.zero_(), op=AVG).wait()
@@ -145,6 +221,13 @@ def check_a_group_whose_class_comes_after_the_guard():
     Late.getBackendName = lambda self: "late"
     Late(RANK, SIZE).allreduce([tensor := mine(2)], AVG).wait()
     holds(tensor, MEAN)
+    wrapper = Late.allreduce
+    assert Late(RANK, SIZE).allreduce.__func__ is wrapper  # a second group adds no second wrapper
+
+
+def check_from_torch_2_10_on_it_stands_in_the_dispatcher():
+    """There it also meets callers in C++."""
+    assert hasattr(dist.ProcessGroup.allreduce, "__wrapped__") == (RELEASE < (2, 10))
 
 
 def check_async_without_wait():

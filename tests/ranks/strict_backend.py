@@ -109,9 +109,32 @@ def check_tensors_that_touch_or_share_one_element():
             cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT)
             holds(flat, MEAN)
         flat = mine(9)
-        within = [flat[6:], flat[:3], flat[3:6], flat[4:5], flat[8:], flat[:1], flat[1:1]]
+        within = [flat[1:1], flat[6:], flat[:3], flat[3:6], flat[4:5], flat[8:], flat[:1]]
         cure.all_reduce_coalesced(within, op=AVG, group=STRICT, async_op=True).wait()
         holds(flat, MEAN)
+
+
+def check_tied_weights():
+    for cure in CURES:
+        for async_op in (False, True):
+            weight = mine(2)
+            if work := cure.all_reduce_coalesced([weight.detach(), weight.detach()], AVG, STRICT, async_op):
+                work.wait()
+            holds(weight, MEAN)
+
+
+def check_a_transposed_input_is_sent_in_order():
+    for cure in CURES:
+        part, whole = mine(1, 2), mine(2, SIZE).t()
+        cure.reduce_scatter_tensor(part, whole, AVG, STRICT, async_op=True).wait()
+        holds(part, MEAN)
+
+
+def check_in_a_block_both_cures_divide_first():
+    """The guard sees the batch only when torch has closed the block, and sends it as a synchronous call."""
+    with dist._coalescing_manager(STRICT):
+        (PLUGIN if RANK == 0 else dist).all_reduce(tensor := mine(2), op=AVG, group=STRICT)
+    holds(tensor, MEAN)
 
 
 def check_the_same_memory_in_two_batches_of_a_block_is_refused():
@@ -162,8 +185,9 @@ def check_functional_collectives_in_a_block():
     with raw_block(ADDRESSES_ONLY, CPU):
         part = OPERATORS.reduce_scatter_tensor(mine(SIZE), "avg", SIZE, ADDRESSES_ONLY.group_name)
         tensor = OPERATORS.all_reduce_(mine(2), "avg", ADDRESSES_ONLY.group_name)
-        with pytest.raises(TypeError, match="coalescing block"):
-            OPERATORS.all_reduce(mine(2, dtype=torch.int64), "avg", ADDRESSES_ONLY.group_name)
+        for operator in (OPERATORS.all_reduce, OPERATORS.all_reduce_):
+            with pytest.raises(TypeError, match="coalescing block"):
+                operator(mine(2, dtype=torch.int64), "avg", ADDRESSES_ONLY.group_name)
     holds(OPERATORS.wait_tensor(part), MEAN)
     holds(OPERATORS.wait_tensor(tensor), MEAN)
     del part, tensor
@@ -191,7 +215,7 @@ def check_the_operators_that_inductor_writes():
 
 def check_a_functional_reduce():
     if hasattr(funcol, "reduce"):
-        holds(funcol.reduce(tensor := mine(2), 1, "avg", STRICT) + 0, MEAN if RANK == 1 else RANK + 1)
+        holds(funcol.reduce(tensor := mine(2), 2, "avg", STRICT) + 0, MEAN if RANK == 2 else RANK + 1)
         holds(tensor, RANK + 1)
 
 

@@ -30,6 +30,7 @@ def spawn(target, *args):
 if __name__ == "__main__":
     import avgfix.guard
     avgfix.guard.install("gloo", strict=True)
+    avgfix.guard.install("xccl")  # a child gets both
     assert not [name for name in sys.modules if name.startswith(("avgfix.analysis", "libcst", "torch._dynamo"))]
     spawn(spawn, grandchild)
 """
@@ -49,6 +50,7 @@ avgfix.guard.install(strict=True)
         (f"{INSTALL}()", [STAND_IN], "needs torch 2.8"),
         (f"{INSTALL}('cpu:gloo,xpu:xccl')", [STAND_IN], "given by its name"),
         (f"{INSTALL}(['xccl'])", [STAND_IN], "given by its name"),
+        (f"{INSTALL}('')", [STAND_IN], "given by its name"),
         pytest.param(f"{OTHER_TOOL}{INSTALL}()", [], "another tool has", marks=pytest.mark.slow),
         pytest.param(f"{INSTALL}(){OTHER_TOOL}{INSTALL}()", [], "another tool", marks=pytest.mark.slow),
     ],
