@@ -22,7 +22,7 @@ from .calls import FUNCTIONAL_OPERATORS, METHODS, OPERATORS, Arguments, Call, Ke
 Meet = Callable[[Call], Any]  # runs the call in one way or another, and returns what its `run` would
 
 _c10d: Any = torch._C._distributed_c10d
-_AVG_NUMBER = int(_c10d.ReduceOp.AVG)
+_AVG_NUMBER = _c10d.ReduceOp.AVG.value
 _KEY = "BackendSelect"
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 _META = torch._C.DispatchKey.Meta

@@ -71,6 +71,7 @@ def _meet(call: Call) -> Any:
     for request in requests:
         if request.error:
             raise request.error(_message(call, "was stopped by the strict guard"))
+    for request in requests:
         if not request.is_quiet:
             _announce(call)
     return resend.as_sum(call)
