@@ -88,6 +88,19 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
     assert "this proves nothing" in output
 
 
+def test_with_ranks_a_job_that_made_no_group_fails():
+    job = ["--ranks=1", "--", sys.executable, "-c", "pass"]
+    assert "--ranks is 1, but only 0 of" in run([*AVGFIX, "audit", *job], expect=2).stdout
+    [error] = json.loads(run([*AVGFIX, "audit", "--format=json", *job], expect=2).stdout)["errors"]
+    assert error.startswith("--ranks is 1")
+
+
+@pytest.mark.slow
+def test_ranks_counts_processes_and_not_groups():
+    job = [sys.executable, "-c", f"{ONE_RANK}dist.new_group()"]
+    assert "--ranks is 2, but only 1 of" in run([*AVGFIX, "audit", "--ranks=2", "--", *job], expect=2).stdout
+
+
 def test_a_job_that_cannot_start():
     assert "nowhere: cannot run" in run([*AVGFIX, "audit", "--", "nowhere"], expect=2).stderr
 

@@ -41,13 +41,23 @@ class Audit:
     blind_spots: tuple[str, ...]  # why a process could not be watched
     calls: Counter[Call]  # those that reached a process group
     guarded: Counter[Call]  # those that the guard caught on the way
+    ranks: int  # how many processes must have made a group
+
+    @property
+    def shortfall(self) -> str | None:
+        if self.group_processes >= self.ranks:
+            return None
+        return f"--ranks is {self.ranks}, but only {self.group_processes} of the watched processes made a group"
 
     @property
     def exit_code(self) -> int:
-        return 2 if (self.job_status and not self.stopped) or self.blind_spots else int(bool(self.calls))
+        has_failed = self.job_status and not self.stopped
+        if has_failed or self.blind_spots or self.shortfall:
+            return 2
+        return 1 if self.calls else 0
 
 
-def audit(command: Sequence[str], *, job_output_to_stderr: bool = False) -> Audit:
+def audit(command: Sequence[str], *, ranks: int = 0, job_output_to_stderr: bool = False) -> Audit:
     with tempfile.TemporaryDirectory(prefix="avgfix-audit-", ignore_cleanup_errors=True) as folder:
         mark = shutil.copyfile(probe.__file__, os.path.join(folder, "sitecustomize.py"))
         shutil.copyfile(probe_children.__file__, os.path.join(folder, f"{probe.CHILDREN}.py"))
@@ -69,8 +79,17 @@ def audit(command: Sequence[str], *, job_output_to_stderr: bool = False) -> Audi
         f"`{command}` loaded torch without the probe. Whatever starts it must keep PYTHONPATH, and may add to it"
         for command in lookout.commands
     ]
-    counts = events["process",], events["torch",], events["group",]
-    return Audit(job.returncode, signal.SIGINT in signals, *counts, tuple(sorted(blind_spots)), *calls.values())
+    return Audit(
+        job_status=job.returncode,
+        stopped=signal.SIGINT in signals,
+        processes=events[("process",)],
+        torch_processes=events[("torch",)],
+        group_processes=events[("group",)],
+        blind_spots=tuple(sorted(blind_spots)),
+        calls=calls["avg"],
+        guarded=calls["guarded"],
+        ranks=ranks,
+    )
 
 
 def _copy_the_guard(package: str) -> None:

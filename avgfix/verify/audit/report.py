@@ -35,6 +35,8 @@ def as_text(audit: Audit) -> str:
     else:
         lines.append("No watched process made a process group, so this proves nothing.")
     lines += [f"A process could not be watched: {printable(cause)}." for cause in audit.blind_spots]
+    if audit.shortfall:
+        lines.append(f"The audit fails: {audit.shortfall}.")
     if audit.stopped:
         lines.append("The job was stopped with Ctrl-C, so this covers what it did until then.")
     elif audit.job_status:
@@ -44,6 +46,9 @@ def as_text(audit: Audit) -> str:
 
 
 def as_json(audit: Audit) -> str:
+    errors = list(audit.blind_spots)
+    if audit.shortfall:
+        errors.append(audit.shortfall)
     document = {
         "schema": 1,
         "job_status": audit.job_status,
@@ -51,7 +56,7 @@ def as_json(audit: Audit) -> str:
         "processes": audit.processes,
         "torch_processes": audit.torch_processes,
         "group_processes": audit.group_processes,
-        "errors": audit.blind_spots,
+        "errors": errors,
         "calls": [{"count": count, **call._asdict()} for call, count in _ranked(audit.calls)],
         "guarded": [{"count": count, **call._asdict()} for call, count in _ranked(audit.guarded)],
     }
