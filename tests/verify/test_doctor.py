@@ -154,12 +154,15 @@ def test_an_avg_that_does_nothing_and_a_device_that_then_gives_no_name(tmp_path)
     assert document["plugin"] == "wrong" and "Unset AVGFIX_MODE" in document["verdict"]
 
 
+ASK_CHECK = "`avgfix check --installed verl` tells whether verl is patched for that."
+
+
 @pytest.mark.parametrize(
     ("backend", "mode", "native", "plugin", "ending"),
     [
-        ("xccl", "auto", "refused", "ok", "needs avgfix: run `avgfix apply --installed verl`."),
+        ("xccl", "auto", "refused", "ok", f"needs SUM and a division in the place of AVG. {ASK_CHECK}"),
         ("nccl", "auto", "wrong", "wrong", "Try again with `AVGFIX_MODE=emulate`."),
-        ("nccl", "emulate", "wrong", "ok", "emulate` on every rank, and run `avgfix apply --installed verl`."),
+        ("nccl", "emulate", "wrong", "ok", f"`AVGFIX_MODE=emulate` on every rank. {ASK_CHECK}"),
         ("nccl", "emulate", "wrong", "wrong", "Do not rely on it here."),
         ("nccl", "auto", "ok", "ok", "you need no avgfix. In a patched tree, set `AVGFIX_MODE=native`."),
     ],

@@ -39,12 +39,13 @@ def _if_helpers_fail(diagnosis: Diagnosis) -> str:
 
 
 def _if_avg_fails(diagnosis: Diagnosis) -> str:
-    command = "avgfix apply --installed verl"
+    target = "--installed verl"
     if diagnosis.helper != PLUGIN:
-        command += f" --helper {diagnosis.helper}"
+        target += f" --helper {diagnosis.helper}"
+    need = "This backend needs SUM and a division in the place of AVG"
     if _passes_for_nccl(diagnosis):
-        return f"This stack needs avgfix: set `AVGFIX_MODE=emulate` on every rank, and run `{command}`."
-    return f"This stack needs avgfix: run `{command}`."
+        need += ", and `AVGFIX_MODE=emulate` on every rank"
+    return f"{need}. `avgfix check {target}` tells whether verl is patched for that."
 
 
 def _if_all_is_right(diagnosis: Diagnosis) -> str:
