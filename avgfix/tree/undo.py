@@ -6,12 +6,13 @@ import base64
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from avgfix.errors import FileError
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment
 from avgfix.tree.layout import upwards
+from avgfix.tree.stamp import COPY, helper_origins
 from avgfix.tree.transaction import Write, read_if_present
 
 FOLDER = ".avgfix"
@@ -98,8 +99,27 @@ def find_homes(roots: Iterable[str]) -> set[str]:
     for root in roots:
         start = root if os.path.isdir(root) else os.path.dirname(root)
         candidates.update(home for folder in upwards(start) for home in (folder, os.path.join(folder, "verl")))
+        candidates.update(_imported_homes(root))
         for folder, subfolders, files in os.walk(root):
             candidates.add(folder)
+            for name in files:
+                candidates.update(_imported_homes(os.path.join(folder, name)))
             skip_all = folder != root and is_environment([*subfolders, *files])
             subfolders[:] = [] if skip_all else [name for name in subfolders if name not in SKIPPED_FOLDERS]
     return {os.path.realpath(folder) for folder in candidates if os.path.lexists(os.path.join(folder, FOLDER))}
+
+
+def _imported_homes(path: str) -> Iterator[str]:
+    """Yield where the packages may be whose copy a file imports. A script's undo entry is kept with that copy."""
+    try:
+        data = read_if_present(path) if path.endswith(".py") else None
+    except FileError:
+        return  # the scan reports such a file
+    if not data or COPY.encode() not in data:
+        return
+    for origin in helper_origins(data):
+        *package, name = origin.split(".")
+        if name == COPY and all(package):
+            for folder in upwards(os.path.dirname(path)):
+                yield os.path.join(folder, *package)
+                yield os.path.join(folder, "src", *package)

@@ -6,7 +6,7 @@ import ast
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
@@ -103,11 +103,26 @@ class Homes:
             yield (home := self._first_package(top, folder)), top.dotted(home)
             if not is_module:
                 yield top.folder, top.name
-        verl = project.locate(folder, "verl")
-        if verl and not is_within(folder, verl) and project.layout.is_package(verl):
-            is_patched = os.path.join(verl, "__init__.py") in project.files.targets
-            if is_patched or project.file_at(os.path.join(verl, COPY)):
-                yield verl, "verl"
+        for home, dotted in self._patched_libraries(module):
+            if dotted == "verl" or not is_module:  # any other module has a package of its own to hold a copy
+                yield home, dotted
+
+    def _patched_libraries(self, module: Module) -> list[tuple[str, str]]:
+        """List the other packages that a file imports and that are patched, each with its name, and verl first."""
+        project = self.project
+        folder = os.path.dirname(module.path)
+        found = {}
+        for imported in _absolute_imports(module).values():
+            # The package may stand inside a namespace, as `megatron.core` does.
+            for dotted in accumulate(imported.split("."), lambda outer, name: f"{outer}.{name}"):
+                home = project.locate(folder, dotted)
+                if not (home and project.layout.is_package(home)):
+                    continue
+                is_target = os.path.join(home, "__init__.py") in project.files.targets
+                if not is_within(folder, home) and (is_target or project.file_at(os.path.join(home, COPY))):
+                    found[dotted] = home
+                break
+        return [(found[dotted], dotted) for dotted in sorted(found, key=lambda name: (name != "verl", name))]
 
     def _is_module(self, module: Module, tops: list[Top], sites: Sequence[ast.expr]) -> bool:
         """Tell whether a file only ever runs as a part of its package."""
@@ -137,25 +152,36 @@ class Homes:
 
     def _loose(self, module: Module) -> Origin:
         verl = self.project.layout.verl_beside(os.path.dirname(module.path))
-        if not verl:
+        libraries = [(verl, "verl")] if verl else self._patched_libraries(module)
+        if not libraries:
             return Origin((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
-        inits = self.project.modules([os.path.join(verl, "__init__.py")], may_hold_site=False)
+        home, name = libraries[0]
+        inits = self.project.modules([os.path.join(home, "__init__.py")], may_hold_site=False)
         # Importing a package runs its __init__.py, so that comes last unless the file is empty.
         is_heavy = any(init.loads or init.aliases for init in inits)
-        note = (
-            f"does not import verl before its sites, so it now needs verl or {PLUGIN}: install either wherever it runs"
-        )
-        return Origin((PLUGIN, f"verl.{COPY}") if is_heavy else (f"verl.{COPY}", PLUGIN), verl, note=note)
+        modules = (PLUGIN, f"{name}.{COPY}") if is_heavy else (f"{name}.{COPY}", PLUGIN)
+        need = f"so it now needs {name} or {PLUGIN}: install either wherever it runs"
+        return Origin(modules, home, note=f"does not import {name} before its sites, {need}")
+
+
+def _absolute_imports(module: Module) -> dict[ast.alias, str]:
+    """Return the dotted name of all that a file imports, except by a relative import."""
+    found = {}
+    for alias in module.aliases:
+        statement = module.statement(alias)
+        if not isinstance(statement, ast.ImportFrom):
+            found[alias] = alias.name
+        elif not statement.level:
+            found[alias] = f"{statement.module}.{alias.name}"
+    return found
 
 
 def _proofs(module: Module, package: str, sites: Sequence[ast.expr]) -> frozenset[ast.stmt]:
     """Return a file's imports from a package, if one of them is sure to run before each site."""
     found = set()
-    for alias in module.aliases:
-        statement = module.statement(alias)
-        dotted = f"{statement.module}.{alias.name}" if isinstance(statement, ast.ImportFrom) else alias.name
-        if f"{dotted}.".startswith(f"{package}.") and not getattr(statement, "level", 0):
-            found.add(statement)
+    for alias, dotted in _absolute_imports(module).items():
+        if f"{dotted}.".startswith(f"{package}."):
+            found.add(module.statement(alias))
     imports = Preceding(module, found)
     before = [imports.before(site) for site in sites]
     return frozenset(statement for statements in before for statement in statements) if all(before) else frozenset()
