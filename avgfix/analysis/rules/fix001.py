@@ -102,7 +102,11 @@ def _check_copy(module: Module) -> Iterator[Hit]:
         yield Hit(module, where, message, _KEEP_EDITS, level="warning")
     elif stamp.revision < current_revision():
         message = f"this copy of the plugin is revision {stamp.revision}, and revision {current_revision()} is out"
-        yield Hit(module, where, message, "refresh it", (Fix(Action.COPY, module.path),), "warning")
+        if os.path.isfile(os.path.join(os.path.dirname(module.path), "runtime", "meeting.py")):
+            # A vendor's guard calls private functions of the plugin beside it, so the files must stay of one release.
+            yield Hit(module, where, message, "copy all the files of the guard again", level="warning")
+        else:
+            yield Hit(module, where, message, "refresh it", (Fix(Action.COPY, module.path),), "warning")
 
 
 RULE = Rule(
