@@ -88,7 +88,8 @@ def revert(paths: Paths) -> Reverted:
 
 
 def installed(name: str, python: str | None = None) -> list[str]:
-    """Return the paths of an installed package or distribution, without importing it."""
+    """Return the paths that `--installed` takes for a package or a distribution, without importing it."""
+    from avgfix.runs.environment import with_siblings
     from avgfix.tree.installed import find_installed
 
-    return find_installed([name], python).paths
+    return with_siblings(find_installed([name], python), [name], Options()).paths

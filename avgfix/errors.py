@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+TREE_CHANGED = "it changed or was removed. The tree changed; run it again"
+
 
 class AvgfixError(Exception):
     """Bad input or a failed write. The message names the file and the cause."""
@@ -28,6 +30,13 @@ class GuardError(AvgfixError, RuntimeError):
 
 def failed_check(path: str, reason: str) -> FileError:
     return FileError(path, f"the rewrite failed its self-check, because {reason}. Please report this as a bug")
+
+
+def failed_read(path: str, action: str, error: OSError) -> FileError:
+    """Word the failure to read a file or to list a folder that was there a moment ago."""
+    if isinstance(error, FileNotFoundError):
+        return FileError(path, TREE_CHANGED)
+    return FileError(path, f"cannot {action}: {os_cause(error)}")
 
 
 def os_cause(error: OSError) -> str:

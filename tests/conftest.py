@@ -1,3 +1,4 @@
+import signal
 import textwrap
 
 import pytest
@@ -7,6 +8,9 @@ pytest.register_assert_rewrite("tests.support", "tests.sft")
 from tests import sft  # noqa: E402
 from tests.support.trees import SITE, avgfix, found, marked, report, sides, sources, write  # noqa: E402
 from tests.support.wheels import unpack  # noqa: E402
+
+# A shell starts a background job with Ctrl-C ignored, and the processes that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -57,13 +61,13 @@ def check_rewritten(tmp_path):
 
 @pytest.fixture(scope="session")
 def train(tmp_path_factory):
-    """Runs verl 0.9.1's SFT trainer, on the tree "stock" or "patched"."""
+    """Runs verl 0.9.1's SFT trainer, on the tree "stock" or "patched", or on the one in a folder."""
     folder = tmp_path_factory.mktemp("training")
     trees = {name: unpack("verl==0.9.1", folder / name) for name in ("stock", "patched")}
     avgfix("apply", trees["patched"] / "verl")
     inputs = sft.make_inputs(folder / "inputs")
     return lambda tree, backend, **options: sft.train(
-        [trees[tree]], inputs, tmp_path_factory.mktemp("run") / "output", backend, **options
+        [trees.get(tree, tree)], inputs, tmp_path_factory.mktemp("run") / "output", backend, **options
     )
 
 

@@ -17,7 +17,7 @@ from avgfix import api
 from avgfix.analysis.rules.registry import RULES
 from avgfix.cli import output
 from avgfix.config import suggestion
-from avgfix.errors import AvgfixError, printable
+from avgfix.errors import TREE_CHANGED, AvgfixError, printable
 from avgfix.report import text
 from avgfix.report.terminal import ProgressLine, plural
 from avgfix.runs.run import add_ignores, work_of
@@ -58,30 +58,48 @@ _header_option = click.option("--header", metavar="TEXT", help="A comment, such 
 
 
 def _locate(
-    paths: Sequence[str], names: Sequence[str], python: str | None, *, skips_copies: bool = False
+    paths: Sequence[str], names: Sequence[str], python: str | None, options: api.Options, *, is_copied: bool = False
 ) -> tuple[Sequence[str], Installed | None]:
     """Return the targets and, for --installed, the answer that they come from."""
+    found = _find(paths, names, python, skips_copies=is_copied)
+    if not found:
+        return paths, None
+    from avgfix.runs.environment import with_siblings
+
+    found = with_siblings(found, names, options, is_copied=is_copied)
+    return found.paths, found
+
+
+def _find(
+    paths: Sequence[str], names: Sequence[str], python: str | None, *, skips_copies: bool = False
+) -> Installed | None:
+    """Check that the arguments name a target, and return the interpreter's answer if they use --installed."""
     if bool(paths) == bool(names) or not all(names):
         raise click.UsageError("Give either PATH or --installed NAME.")
     if not names and python:
         raise click.UsageError("--python goes with --installed.")
     absent = [path for path in paths if path.replace("-", "_").isidentifier() and not os.path.lexists(path)]
     if not (names or absent):
-        return paths, None
+        return None
     from avgfix.tree.installed import find_installed
 
     if names:
-        found = find_installed(names, python, skips_copies=skips_copies)
-        return found.paths, found
+        return find_installed(names, python, skips_copies=skips_copies)
     try:
         find_installed(absent[:1])
     except AvgfixError:
-        return paths, None
+        return None
     raise AvgfixError(f"{absent[0]}: no such file or folder. For the installed package, use --installed {absent[0]}")
 
 
-def _python_flags(installed: Installed) -> list[str]:
-    return [] if installed.python == sys.executable else ["--python", installed.python]
+def _flags(installed: Installed, helper: str | None) -> list[str]:
+    """List the flags that a command needs if it is to go on where this one ends."""
+    flags = []
+    if installed.python != sys.executable:
+        flags += ["--python", installed.python]
+    if helper:
+        flags += ["--helper", helper]
+    return flags
 
 
 def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str], **others: str | None) -> api.Options:
@@ -98,7 +116,8 @@ def _plan(targets: Sequence[str], installed: Installed | None, options: api.Opti
     output.say_notes(installed.notes if installed else ())
     output.say_problems(plan.after)
     if plan.after.errors:
-        flags = " ".join(f"--exclude {shlex.quote(problem.path)}" for problem in plan.before.errors)
+        lasting = [problem for problem in plan.before.errors if problem.message != TREE_CHANGED]
+        flags = " ".join(f"--exclude {shlex.quote(problem.path)}" for problem in lasting)
         output.say_notes(["nothing was written" + (f". To leave a file out, add {flags}" if flags else "")])
         sys.exit(2)
     return plan
@@ -147,7 +166,7 @@ def check(
         if paths or installed or add_ignore:
             raise click.UsageError("--environment goes with none of PATH, --installed and --add-ignore.")
         _check_environment(python, _options(**options), form, strict)
-    targets, found = _locate(paths, installed, python)
+    targets, found = _locate(paths, installed, python, _options(**options))
     if add_ignore:
         done = add_ignores(targets, _options(**options))
         report, added = done.after, len(done.before.findings) - len(done.after.findings)
@@ -173,7 +192,7 @@ def _check_environment(python: str | None, options: api.Options, form: str, stri
     if not installed.has_torch:
         notes.append(f"{installed.python} has no torch. If it is not the one that trains, name that with --python")
     if form == "text":
-        print(environment.as_text(results, installed, _python_flags(installed)))
+        print(environment.as_text(results, installed, _flags(installed, options.helper)))
     _finish_check(combined(results), notes, form, strict, **environment.as_json_keys(results, installed))
 
 
@@ -220,7 +239,7 @@ def apply(
     """
     from avgfix.runs import deliver
 
-    targets, found = _locate(paths, installed, python, skips_copies=folder is not None)
+    targets, found = _locate(paths, installed, python, _options(**options), is_copied=folder is not None)
     copies = {} if folder is None else deliver.whole_packages(targets, found)
     plan = _plan(list(copies or targets), found, _options(**options))
     if diff:
@@ -247,8 +266,7 @@ def _say_neighbours(target: Installed, folder: str | None, helper: str | None) -
     with closing(ProgressLine(sys.stderr)) as progress:
         results = check_neighbours(target, folder, api.Options(helper=helper), progress)
     if results:
-        flags = [*_python_flags(target), *(["--helper", helper] if helper else [])]
-        lines = with_commands(results, [*flags, *(["--to", folder] if folder else [])], flags)
+        lines = with_commands(results, _flags(target, helper), folder)
         print("\n".join(["", "It imports other installed packages that still have sites:", *lines]))
 
 
@@ -277,7 +295,8 @@ def patch(
     """
     from avgfix.runs.patches import advice
 
-    plan = _plan(*_locate(paths, installed, python), _options(**options))
+    targets, found = _locate(paths, installed, python, _options(**options))
+    plan = _plan(targets, found, _options(**options))
     work = work_of(plan)
     if destination and destination != "-":
         output.write_file(destination, plan.patch(mbox=mbox))
@@ -299,7 +318,9 @@ def revert(paths: Sequence[str], installed: Sequence[str], python: str | None) -
       avgfix revert path/to/verl
       avgfix revert --installed verl
     """
-    reverted = api.revert(_locate(paths, installed, python)[0])
+    if found := _find(paths, installed, python):
+        paths = [*found.paths, *(package.path for package in found.named_siblings(installed))]
+    reverted = api.revert(paths)
     for path in reverted.files:
         print(f"reverted {printable(path)}")
     output.say_notes(reverted.notes)

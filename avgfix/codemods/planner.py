@@ -13,6 +13,7 @@ from avgfix.codemods.homes.choice import Homes
 from avgfix.codemods.homes.supply import Needs, check_vendor, fresh_copy, other_helpers, starts_with_a_licence
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
+from avgfix.tree.derived import has_a_tree_of_links
 from avgfix.tree.layout import SITE_FOLDERS, git_root, upwards
 from avgfix.tree.stamp import COPY, PLUGIN
 
@@ -105,5 +106,9 @@ class Planner:
             self.notes.append(
                 f"the files beside {self.display(path)} start with a licence line. "
                 "If a check demands one there too, pass --header TEXT"
+            )
+        if before is None and has_a_tree_of_links(home):
+            self.notes.append(
+                f"run `pip install -e` again: a strict editable install does not see {self.display(path)} until then"
             )
         self.changes.append(Change(path, before, data, home))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 
 from avgfix.errors import printable
 from avgfix.report.terminal import plural
 from avgfix.report.text import summary
 from avgfix.runs.environment import Checked
+from avgfix.tree.discovery import absolute
+from avgfix.tree.finder import Package
 from avgfix.tree.installed import Installed
+from avgfix.tree.ledger import copy_around
 
 
 def as_json_keys(results: Sequence[Checked], installed: Installed) -> dict[str, object]:
@@ -30,21 +34,42 @@ def as_text(results: Sequence[Checked], installed: Installed, flags: Sequence[st
     flagged = [result for result in results if result.report.findings or result.report.errors]
     checked = f"Checked {plural(len(results), 'distribution')} of {printable(installed.python)}"
     last = f"{checked}, leaving out torch and avgfix."
-    return "\n".join([*with_commands(flagged, flags, flags), "", last]) if flagged else last
+    return "\n".join([*with_commands(flagged, flags), "", last]) if flagged else last
 
 
-def with_commands(results: Sequence[Checked], apply_flags: Sequence[str], check_flags: Sequence[str]) -> list[str]:
-    """List each distribution's tally, and then the commands for them."""
+def with_commands(results: Sequence[Checked], flags: Sequence[str], folder: str | None = None) -> list[str]:
+    """List each distribution's tally, and then the commands for them. `folder` is where patched copies should go."""
     titles = [printable(f"{result.name} {result.version}".strip()) for result in results]
     width = max(map(len, titles))
     lines = [f"{title.ljust(width)}  {summary(result.report)}" for title, result in zip(titles, results, strict=True)]
-    if commands := [_command("apply", result.fixable, apply_flags) for result in results if result.fixable]:
+    if commands := [command for result in results for command in _fixing(result.fixable, flags, folder)]:
         lines += ["", "To fix them:", *commands]
-    if commands := [_command("check", result.by_hand, check_flags) for result in results if result.by_hand]:
+    if commands := [_command("check", _targets(result.by_hand), flags) for result in results if result.by_hand]:
         lines += ["", "To see what needs a person:", *commands]
     return lines
 
 
-def _command(verb: str, names: Sequence[str], flags: Sequence[str]) -> str:
-    targets = [word for name in names for word in ("--installed", name)]
+def _fixing(packages: Sequence[Package], flags: Sequence[str], folder: str | None) -> list[str]:
+    """List the commands that fix packages. One that is a patched copy is made again, where it is."""
+    commands = []
+    by_folder = defaultdict(list)
+    for package in packages:
+        copy = copy_around(absolute(package.path))
+        if not copy:
+            by_folder[folder].append(package)
+        elif copy.may_be_of_an_install:
+            by_folder[copy.folder].append(package)
+        else:
+            commands.append(_command("apply", [f"PATH/OF/{package.name}"], ["--to", copy.folder]))
+    for destination, group in by_folder.items():
+        where = ["--to", destination] if destination else []
+        commands.append(_command("apply", _targets(group), [*flags, *where]))
+    return commands
+
+
+def _targets(packages: Sequence[Package]) -> list[str]:
+    return [word for package in packages for word in ("--installed", package.name)]
+
+
+def _command(verb: str, targets: Sequence[str], flags: Sequence[str]) -> str:
     return "  " + printable(shlex.join(["avgfix", verb, *targets, *flags]))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress
@@ -25,8 +26,8 @@ class Checked(NamedTuple):
     name: str  # the distribution's or, if no metadata claims it, the package's
     version: str
     report: Report
-    fixable: list[str]  # the import names of the packages in which `apply` has work
-    by_hand: list[str]  # and of those that need a person
+    fixable: list[Package]  # those in which `apply` has work
+    by_hand: list[Package]  # and those that need a person
 
 
 def check_environment(installed: Installed, options: Options, progress: Progress) -> Iterator[Checked]:
@@ -37,23 +38,42 @@ def check_environment(installed: Installed, options: Options, progress: Progress
         progress("checking distribution", done + 1, len(groups))
         # torch's AVG must keep its meaning, and avgfix's `doctor` sends AVG on purpose.
         if {"torch", "avgfix"}.isdisjoint(package.name for package in packages):
-            yield Checked(name, version, *_check(packages, options, installed))
+            yield _check(name, version, packages, options, installed)
 
 
-def _check(packages: list[Package], options: Options, installed: Installed) -> tuple[Report, list[str], list[str]]:
+def _check(name: str, version: str, packages: list[Package], options: Options, installed: Installed) -> Checked:
     with opened([package.path for package in packages]) as targets:
         run = Run(targets, settings_of(targets, options), search_path=installed.search_path, may_be_empty=True)
-        if not any(map(_may_reach_torch, run.files.targets)) and not run.files.errors:
-            return run.report([], []), [], []
-        _, sites, report = run.scan()
+        sites = []
+        report = run.report([], [])
+        if any(map(_may_reach_torch, run.files.targets)) or run.files.errors:
+            _, sites, report = run.scan()
 
-    def names_around(paths: set[str]) -> list[str]:
-        return [item.name for item in packages if any(is_within(path, absolute(item.path)) for path in paths)]
+    def packages_around(paths: Sequence[str]) -> list[Package]:
+        return [package for package in packages if any(is_within(path, absolute(package.path)) for path in paths)]
 
-    fixable = {fix.path for site in sites for fix in site.fixes}
-    by_hand = names_around({site.path for site in sites if not site.fixes})
-    is_stale = len(report.findings) > len(sites)
-    return report, names_around(fixable), [item.name for item in packages] if is_stale else by_hand
+    fixable = packages_around([path for site in sites for fix in site.fixes for path in (site.path, fix.path)])
+    by_hand = packages_around([site.path for site in sites if not site.fixes])
+    has_a_stale_copy = len(report.findings) > len(sites)
+    return Checked(name, version, report, fixable, packages if has_a_stale_copy else by_hand)
+
+
+def with_siblings(target: Installed, names: Sequence[str], options: Options, *, is_copied: bool = False) -> Installed:
+    """Add the other packages of a distribution that was asked for by name, if they have findings. Name any others."""
+    packages = list(target.packages)
+    notes = list(target.left_out)
+    for sibling in target.siblings:
+        if not _check(sibling.name, sibling.version, [sibling], options, target).report.exit_code(strict=True):
+            continue
+        can_be_taken = os.path.isdir(sibling.path) or not is_copied  # a copy cannot hold a lone module
+        if sibling in target.named_siblings(names) and can_be_taken:
+            packages.append(sibling)
+        else:
+            notes.append(
+                f"{sibling.name} was left out. It is a part of {sibling.distribution} too, and has findings: "
+                f"see them with `avgfix check --installed {sibling.name}`"
+            )
+    return target._replace(packages=packages, left_out=notes)
 
 
 def check_neighbours(target: Installed, copies: str | None, options: Options, progress: Progress) -> list[Checked]:
@@ -64,7 +84,7 @@ def check_neighbours(target: Installed, copies: str | None, options: Options, pr
     files = discover(target.paths, (), Layout()).targets
     imported = {name.decode() for path in files for name in _IMPORTED.findall(_read(path))}
     everything = ask(target.python, [EVERYTHING], first=[absolute(copies)] if copies else [])
-    own = {package.name for package in target.packages}
+    own = {package.name for package in (*target.packages, *target.siblings)}
     others = [item for item in everything.packages if item.name.partition(".")[0] in imported and item.name not in own]
     results = check_environment(everything._replace(packages=others), options, progress)
     return [result for result in results if result.report.exit_code() == 1]

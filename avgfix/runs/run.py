@@ -13,8 +13,8 @@ from avgfix.analysis.engine import Progress, analyse, unchecked
 from avgfix.analysis.findings import Problem, Report, Site
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, Settings, settings_for
-from avgfix.errors import AvgfixError, FileError, failed_check
-from avgfix.runs.stale import stale_copies
+from avgfix.errors import TREE_CHANGED, AvgfixError, FileError, failed_check
+from avgfix.runs.stale import finding_for, stale_copies
 from avgfix.runs.targets import Targets, opened
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
@@ -141,16 +141,20 @@ class Run:
         if changes and not errors:
             project, left, _ = self.scan({change.path: change.after for change in changes})
             errors = [*judge(left), *project.errors.values()]
+        # Where the tree has changed under the run, the other errors may be mere consequences.
+        errors = [error for error in errors if error.cause == TREE_CHANGED] or errors
         after, kept = self.report(sites if errors else left, errors), () if errors else tuple(changes)
         files = tuple(self.display(change.path) for change in kept)
         return Plan(before, after, files, Work(kept, self.targets, tuple(self.files.roots), patch_root))
 
     def report(self, sites: Iterable[Site], errors: Iterable[FileError]) -> Report:
         problems = (Problem(self.display(error.path), error.cause, error.line) for error in errors)
-        stale = stale_copies(self.files.roots, self.search_path, self.display)
+        findings = [finding_for(site, self.display) for site in sites]
+        if "FIX001" in self.settings.codes:
+            findings += stale_copies(self.files.roots, self.search_path, self.display)
         return Report(
             len(self.files.targets),
-            (*(site.finding for site in sites), *(stale if "FIX001" in self.settings.codes else ())),
+            tuple(findings),
             tuple(sorted(set(problems), key=lambda problem: (problem.path, problem.message))),
             tuple(self.notes),
         )

@@ -50,6 +50,7 @@ def _swap_in(scratch: str, folder: str, name: str, origin: Origin | None) -> Non
         os.rename(staged, destination)
     ledger.digests[name] = [digest]
     ledger.origins.pop(name, None)
+    ledger.unknown_origins.discard(name)
     if origin:
         ledger.origins[name] = origin
     ledger.write()

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from avgfix.errors import FileError, os_cause
+from avgfix.errors import FileError, failed_read
 from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_torch, is_within, upwards
 
 SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".avgfix", ".cache", ".eggs", ".ipynb_checkpoints", ".nox", ".tox"}
@@ -24,6 +24,7 @@ class Files:
     unfollowed_links: list[str] = field(default_factory=list)
     torches: list[str] = field(default_factory=list)  # left out of a wider target
     unparsable: list[str] = field(default_factory=list)  # notebooks, a wheel's scripts, and bytecode without source
+    hashes: dict[str, int] = field(default_factory=dict)  # of the bytes that each file had when it was first parsed
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -69,7 +70,7 @@ def _is_python_file(path: str) -> bool:
         with open(path, "rb") as file:
             first_line = file.readline(200)
     except OSError as error:
-        raise FileError(path, f"cannot read: {os_cause(error)}") from None
+        raise failed_read(path, "read", error) from None
     return first_line.startswith(b"#!") and b"python" in first_line
 
 
@@ -85,7 +86,7 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
             with os.scandir(folder) as listing:
                 entries = list(listing)
         except OSError as error:
-            files.errors.append(FileError(folder, f"cannot list: {os_cause(error)}"))
+            files.errors.append(failed_read(folder, "list", error))
             continue
         if folder != root and is_environment(entry.name for entry in entries):
             continue

@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlparse
 
+ANSWER_MARK = "avgfix's answer: "  # other code may print as the interpreter starts or exits
 _KNOWN_FINDERS = re.compile(r"_frozen_importlib|_distutils_hack|_virtualenv|editable")
 _SPREADS_ITSELF = re.compile(rb"extend_path\(|declare_namespace\(")  # the older kinds of namespace package
 _NOT_SHIPPED = ("tests", "examples", "scripts", "docs", "setup", "build")  # a checkout's, and not its distribution's
@@ -74,7 +75,7 @@ def owner_of(path: str, candidates: list[Distribution]) -> Distribution | None:
     return min(owners, key=lambda item: (bool(item.source), -len(item.source)), default=None)
 
 
-def _normalised(name: str) -> str:
+def normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
 
 
@@ -91,9 +92,26 @@ class Finder:
         """Return a package by its import name, or a distribution's packages."""
         found = self._named(name.replace("-", "_"))
         if not found:
-            own = [item for item in self.distributions if _normalised(item.name) == _normalised(name)][:1]
+            own = [item for item in self.distributions if normalised(item.name) == normalised(name)][:1]
             found = [package for item in own for package in self.everything() if item.provides(package)]
         return found or self._named(name.replace("-", "."))
+
+    def siblings(self, found: list[Package]) -> list[Package]:
+        """List the other packages of the distributions that these belong to."""
+        siblings = []
+        for owner in self.distributions:
+            if not any(map(owner.provides, found)):
+                continue
+            tops = {folder.partition("/")[0].removesuffix(".py") for folder in owner.folders}
+            tops.update(owner.top_names)
+            tops.update(name for root in _import_roots([owner]) for name in _names_in(root))
+            if owner.source:
+                tops.update(hint.partition(".")[0] for hint in self._hints)
+            for package in (package for top in sorted(tops) for package in self._named(top)):
+                is_found = any(f"{other.name}.".startswith(f"{package.name}.") for other in found)
+                if owner.provides(package) and not is_found:
+                    siblings.append(package._replace(distribution=owner.name, version=owner.version))
+        return siblings
 
     def everything(self) -> list[Package]:
         return list(self._members("", [entry for entry in sys.path if entry not in self._standard], ()))
@@ -155,7 +173,7 @@ class Finder:
     def _names_of_editable_installs(self) -> set[str]:
         """Their finders can give a folder any name, so read the tables that setuptools and `editables` keep."""
         hints = {
-            name for item in self.distributions if item.source for name in (*item.top_names, _normalised(item.name))
+            name for item in self.distributions if item.source for name in (*item.top_names, normalised(item.name))
         }
         for finder in sys.meta_path:
             hints.update(getattr(sys.modules.get(getattr(finder, "__module__", "")), "MAPPING", ()))
@@ -221,10 +239,14 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
     found = {name: finder.find(name) if name else finder.everything() for name in question["names"]}
     return {
         "found": found,
+        "siblings": finder.siblings([package for name in question["names"] if name for package in found[name]]),
+        "has_torch": bool(finder.find("torch")),
+        "has_safe_path": bool(getattr(sys.flags, "safe_path", False)),
         "search_path": sys.path,
         "left_out": list(finder.left_out(found[""])) if "" in found else [],
     }
 
 
 if __name__ == "__main__":
-    print("\n" + json.dumps(_answer(json.loads(sys.argv[1]))))
+    with open(1, "w", closefd=False) as output:  # `sys.stdout` may have been replaced
+        output.write(f"{ANSWER_MARK}{json.dumps(_answer(json.loads(sys.argv[1])))}\n")

@@ -27,8 +27,10 @@ class Installed(NamedTuple):
 
     python: str
     packages: list[Package]
+    siblings: list[Package]  # the other packages of their distributions
     missing: list[str]  # the names that lead to nothing
     has_torch: bool
+    has_safe_path: bool  # it keeps the working folder off its path
     search_path: list[str]
     left_out: list[str]
 
@@ -36,17 +38,25 @@ class Installed(NamedTuple):
     def paths(self) -> list[str]:
         return [package.path for package in self.packages]
 
+    def named_siblings(self, names: Sequence[str]) -> list[Package]:
+        """List the siblings that the user has asked for, by giving the name of their distribution."""
+        asked = set(map(finder.normalised, names))
+        return [package for package in self.siblings if finder.normalised(package.distribution) in asked]
+
     @property
     def notes(self) -> list[str]:
         """Say what was left out, and what the working folder would hide."""
-        here = {package.name.replace(".", os.sep): package.path for package in self.packages}
-        hiding = [
-            f"./{name} is not the installed package, and `python -m` in this folder imports it instead. "
-            "Check it by its path, or start the job elsewhere or with PYTHONSAFEPATH=1"
-            for name, path in here.items()
-            if os.path.isfile(os.path.join(name, "__init__.py")) and not os.path.samefile(name, path)
-        ]
-        return [*self.left_out, *(() if os.environ.get("PYTHONSAFEPATH") else hiding)]
+        notes = list(self.left_out)
+        if self.has_safe_path:
+            return notes
+        for package in self.packages:
+            folder = package.name.replace(".", os.sep)
+            if os.path.isfile(os.path.join(folder, "__init__.py")) and not os.path.samefile(folder, package.path):
+                notes.append(
+                    f"./{folder} is not the installed package, and `python -m` in this folder imports it instead. "
+                    "Check it by its path, or start the job elsewhere. From Python 3.11 on, PYTHONSAFEPATH=1 works too"
+                )
+        return list(dict.fromkeys(notes))
 
 
 def find_installed(names: Sequence[str], python: str | None = None, *, skips_copies: bool = False) -> Installed:
@@ -78,7 +88,7 @@ def _answers(names: Sequence[str], python: str | None, skips_copies: bool) -> It
 
 def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first: Sequence[str] = ()) -> Installed:
     """`first` are folders to put at the front of its path."""
-    question = {"names": [*names, "torch"], "skip": LEDGER if skips_copies else "", "first": first}
+    question = {"names": list(names), "skip": LEDGER if skips_copies else "", "first": first}
     command = [python, "-B", "-c", _BOOT, finder.__file__, json.dumps(question)]
     try:
         result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=120, check=False)
@@ -86,12 +96,20 @@ def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first:
         raise AvgfixError(f"{python}: cannot run: {os_cause(error)}") from None
     except subprocess.TimeoutExpired:
         raise AvgfixError(f"{python}: no answer within 120 seconds") from None
+    after_the_mark = result.stdout.partition(finder.ANSWER_MARK.encode())[2]
     try:
-        answer = json.loads(result.stdout.splitlines()[-1])
-        found = answer["found"]
-    except (ValueError, IndexError, TypeError, KeyError):
+        answer = json.loads(after_the_mark.partition(b"\n")[0])
+    except ValueError:
         said = (result.stderr.decode(errors="replace").strip().splitlines() or ["it gave no answer"])[-1]
         raise AvgfixError(f"{python}: this does not work as Python 3.8 or newer: {said}") from None
-    packages = list(dict.fromkeys(Package(*package) for name in names for package in found[name]))
-    missing = [name for name in names if name != EVERYTHING and not found[name]]
-    return Installed(python, packages, missing, bool(found["torch"]), answer["search_path"], answer["left_out"])
+    found = answer["found"]
+    return Installed(
+        python=python,
+        packages=list(dict.fromkeys(Package(*package) for name in names for package in found[name])),
+        siblings=list(dict.fromkeys(Package(*package) for package in answer["siblings"])),
+        missing=[name for name in names if name != EVERYTHING and not found[name]],
+        has_torch=answer["has_torch"],
+        has_safe_path=answer["has_safe_path"],
+        search_path=answer["search_path"],
+        left_out=answer["left_out"],
+    )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from avgfix.errors import FileError
+from avgfix.tree.layout import is_within, upwards
 from avgfix.tree.transaction import Write, commit, read_if_present
 
 LEDGER = ".made-by-avgfix.json"
@@ -28,21 +29,44 @@ class Ledger:
     path: str
     digests: dict[str, list[str]]  # of what avgfix put there
     origins: dict[str, Origin]
+    unknown_origins: set[str]  # the copies of a release that noted no origin
 
     @classmethod
     def read(cls, folder: str) -> Ledger:
         path = os.path.join(folder, LEDGER)
         try:
-            document = json.loads(read_if_present(path) or b'{"version": 1, "copies": {}}')
+            document = json.loads(read_if_present(path) or b'{"version": 1, "copies": {}, "made_from": {}}')
             if document["version"] != 1:
                 raise FileError(path, "this list of copies was written by a newer avgfix. Upgrade avgfix")
             digests = {name: list(digests) for name, digests in document["copies"].items()}
-            return cls(path, digests, {name: Origin(**item) for name, item in document.get("made_from", {}).items()})
+            if "made_from" not in document:
+                return cls(path, digests, {}, set(digests))
+            origins = {name: Origin(**item) for name, item in document["made_from"].items()}
+            return cls(path, digests, origins, set(document.get("made_from_unknown", ())))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise FileError(path, "this list of copies is damaged. Delete it, and the copies beside it") from None
 
     def write(self) -> None:
         origins = {name: origin._asdict() for name, origin in self.origins.items()}
         document = {"version": 1, "copies": self.digests, "made_from": origins}
+        if self.unknown_origins:
+            document["made_from_unknown"] = sorted(self.unknown_origins)
         data = json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"
         commit([Write(self.path, read_if_present(self.path), data)])
+
+
+class Copy(NamedTuple):
+    """A package that `apply --to` made."""
+
+    folder: str  # the one that was given to `--to`
+    may_be_of_an_install: bool
+
+
+def copy_around(path: str) -> Copy | None:
+    for folder in upwards(path):
+        if os.path.isfile(os.path.join(folder, LEDGER)):
+            ledger = Ledger.read(folder)
+            for name in ledger.digests:
+                if is_within(path, os.path.join(folder, name)):
+                    return Copy(folder, name in ledger.origins or name in ledger.unknown_origins)
+    return None

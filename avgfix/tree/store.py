@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
+from avgfix.tree.derived import require_its_own_source
 from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, is_within, upwards
 from avgfix.tree.records import Record, Records
@@ -57,6 +58,8 @@ def apply(changes: Sequence[Change], roots: Sequence[str], *, starts_records: bo
 
     Without `starts_records`, a file goes on the undo record only if it is there already.
     """
+    for change in changes:
+        require_its_own_source(change.path)
     homes = find_homes([*roots, *(change.path for change in changes)])
     with _opened({change.home for change in changes} | homes) as (undos, records):
         pending = [change for change in changes if read_if_present(change.path) != change.after]

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
-from avgfix.errors import FileError, ReadOnlyError, os_cause
+from avgfix.errors import TREE_CHANGED, FileError, ReadOnlyError, os_cause
 
 _TEMPORARY = re.compile(r"\.avgfix-[0-9a-f]{8}\.(new|old)")
 
@@ -140,7 +140,7 @@ def _put(write: Write) -> None:
 
 def _require_unchanged(write: Write) -> None:
     if read_if_present(write.path) != write.before:
-        raise FileError(write.path, "it changed while avgfix was at work. Nothing was written; run avgfix again")
+        raise FileError(write.path, TREE_CHANGED)
 
 
 def _inherit(made: str | int, model: str, modes: int = 0o7777) -> None:

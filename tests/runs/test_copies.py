@@ -75,9 +75,20 @@ def test_a_mark_of_the_first_release_opens(verl, tmp_path):
     """The digest is frozen: it stands for what users have on disk."""
     mark = {"version": 1, "copies": {"verl": ["32ef435906ca8cbe784561144e0f8d1f908f6c41e4b74d805e1d88d3759d7718"]}}
     write("out", {".made-by-avgfix.json": json.dumps(mark), "verl/__init__.py": "OLD = 1\n"})
-    avgfix("check", "out", "--strict")
+    avgfix("apply", write(tmp_path, {"other/__init__.py": ""}) / "other", "--to=out")
+    assert "fix by hand: make the copy again" in avgfix("check", "out/verl", "--strict", expect=1).stdout
     avgfix("apply", "verl", "--to=out")
     assert (tmp_path / "out/verl/a.py").exists()
+    avgfix("check", "out", "--strict")
+
+
+@pytest.mark.parametrize("command", [["apply", "out/verl"], ["apply", "."], ["check", "out", "--add-ignore"]])
+def test_a_copy_is_never_patched_in_place(command, verl):
+    write(verl, {"hard.py": SITE.replace("dist.all_reduce", "x.allreduce")})
+    avgfix("apply", "verl", "--to=out", "--exclude=b.py", expect=1)
+    before = snapshot(".")
+    assert "fix: make the copy again, with `apply --to out`" in avgfix("check", "out", expect=1).stdout
+    assert "Make the copy again" in avgfix(*command, expect=2).stderr and snapshot(".") == before
 
 
 def test_a_wheel_that_was_saved_under_its_url():

@@ -15,6 +15,7 @@ import pytest
 
 from avgfix import api
 from avgfix.codemods.planner import Planner
+from avgfix.runs import run as run_module
 from avgfix.tree.transaction import locked
 from tests.support import ROOT
 from tests.support.processes import AVGFIX, environment, run
@@ -125,6 +126,24 @@ def test_an_edit_between_scan_and_rewrite_stops_the_run(verl, monkeypatch):
     monkeypatch.setattr(Planner, "plan", plan_after_an_edit)
     assert "verl/sub/b.py: it changed" in avgfix("apply", "verl", expect=2).stderr
     assert (verl / "sub/b.py").read_text() == SITE.replace("AVG", "MAX") and (verl / "a.py").read_text() == SITE
+
+
+@pytest.mark.parametrize(
+    "step", [(run_module, "discover"), (Planner, "plan")], ids=["after discovery", "after planning"]
+)
+def test_a_revert_in_the_middle_of_an_apply(step, verl, monkeypatch):
+    avgfix("apply", "verl/a.py")
+    honest = getattr(*step)
+
+    def and_then_revert(*arguments):
+        result = honest(*arguments)
+        api.revert(verl)
+        return result
+
+    monkeypatch.setattr(*step, and_then_revert)
+    error = avgfix("apply", "verl", expect=2).stderr
+    assert "The tree changed; run it again" in error and "--exclude" not in error and "bug" not in error
+    assert (verl / "a.py").read_text() == (verl / "sub/b.py").read_text() == SITE
 
 
 def test_what_is_made_belongs_to_the_trees_owner(site):

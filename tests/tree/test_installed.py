@@ -87,6 +87,20 @@ def test_an_editable_install_patches_the_checkout_without_importing_it(tmp_path)
     assert snapshot(env.site) == before and not (tmp_path / "imported").exists()
 
 
+def test_a_strict_editable_install_is_refused_and_its_advice_works(tmp_path):
+    project = '[project]\nname = "verl"\nversion = "1"\n[tool.setuptools]\npackages = ["verl"]\n'
+    checkout = write(tmp_path / "checkout", {"pyproject.toml": project, "verl/__init__.py": "", "verl/a.py": SITE})
+    env = Environment(tmp_path / "env", "pip", None)
+    install = ["install", "--config-settings=editable_mode=strict", "--editable", checkout]
+    env.manage(*install)
+    before = snapshot(checkout)
+    assert f"Patch the checkout, {checkout}," in env.avgfix("apply", expect=2).stderr and snapshot(checkout) == before
+    assert "run `pip install -e` again" in avgfix("apply", checkout).stderr
+    env.avgfix("check", expect=1)  # Python cannot see the plugin's copy yet
+    env.manage(*install)
+    env.avgfix("check", "--strict")
+
+
 def test_a_distribution_under_a_namespace_in_an_environment_inside_a_repository(tmp_path):
     git(tmp_path, "init")
     env = Environment(tmp_path / "env", "pip", None)

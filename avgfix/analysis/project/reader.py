@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import Source
-from avgfix.errors import FileError, os_cause
+from avgfix.errors import TREE_CHANGED, FileError, failed_read
 from avgfix.tree.discovery import Files
 from avgfix.tree.layout import Layout
 from avgfix.tree.stamp import COPY, PLUGIN, read_stamp
@@ -27,7 +27,6 @@ class Reader:
         self.on_parse: Callable[[], None] = lambda: None
         self.errors = {error.path: error for error in files.errors}
         self._broken: dict[str, FileError] = {}
-        self._hashes: dict[str, int] = {}  # of the bytes that each file had when it was first parsed
         self._stamped: dict[str, bool] = {}
         self._contents: dict[str, bytes] = {}
         self._contents_size = 0
@@ -50,7 +49,7 @@ class Reader:
             with open(path, "rb", buffering=0) as file:
                 return file.read()
         except OSError as error:
-            raise FileError(path, f"cannot read: {os_cause(error)}") from None
+            raise failed_read(path, "read", error) from None
 
     def searchable(self, path: str) -> bytes:
         """Return a file's contents for a byte search, or nothing if it cannot be read."""
@@ -86,8 +85,8 @@ class Reader:
         self.on_parse()
         try:
             data = self.read(path)
-            if self._hashes.setdefault(path, hash(data)) != hash(data):
-                raise FileError(path, "it changed while avgfix was at work. Run avgfix again")
+            if path not in self.overlay and self.files.hashes.setdefault(path, hash(data)) != hash(data):
+                raise FileError(path, TREE_CHANGED)
             self._modules[path] = module = Module(Source(path, data))
         except FileError as error:
             self._broken[path] = FileError(path, error.cause, error.line)  # without the frames that hold its text
