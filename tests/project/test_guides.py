@@ -1,5 +1,6 @@
 """Runs each guide's commands, taken from its page, with real git, pip and uv. A small wheel stands for verl's."""
 
+import json
 import os
 import re
 import shutil
@@ -9,14 +10,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
+from tests.support.guides import GUIDES, blocks
 from tests.support.packages import Venv, commit_working_tree, make_wheel
 from tests.support.processes import commit_all, environment, git, run
 from tests.support.trees import SITE, avgfix, found, write
-from tests.support.wheels import unpack
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guides")]
 
-GUIDES = dict(re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text()))
 MAIN = "import verl.a\nprint('patched' if hasattr(verl.a, 'all_reduce_avg') else 'STOCK')\n"
 VERL = {"verl/__init__.py": "", "verl/a.py": SITE, "verl/trainer/main_ppo.py": MAIN}
 BIN = Path(sys.executable).parent
@@ -51,8 +51,7 @@ def guide(repository, index, tmp_path):
                 "COMMIT": git(repository, "rev-parse", "HEAD").stdout.strip(),
             }
             words |= {"/tmp/avgfix": f"{tmp_path}/own", "/shared/patched": f"{tmp_path}/patched"}
-            text = re.sub("|".join(words), lambda word: words[word[0]], GUIDES[title])
-            return re.findall(rf"(?s)```{language}\n(.*?)```", text)
+            return [re.sub("|".join(words), lambda word: words[word[0]], block) for block in blocks(title, language)]
 
         def run(self, script, expect=0, flags="-ec", **options):
             path = os.pathsep.join([str(self.venv.python.parent), str(BIN), os.environ["PATH"]])
@@ -69,8 +68,14 @@ def guide(repository, index, tmp_path):
 
 
 def test_every_guide_is_run_or_says_that_it_is_not():
-    tests = Path(__file__).read_text()
+    tests = Path(__file__).read_text() + (ROOT / "tests/end_to_end/test_guides_on_verl.py").read_text()
     assert len(GUIDES) > 5 and all(f'"{title}"' in tests or "not been run" in text for title, text in GUIDES.items())
+
+
+def test_upgrading_refreshes_a_patched_install(guide):
+    write(guide.venv.site, json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()))
+    guide.run(guide.blocks("Upgrading", "sh")[0])
+    assert (guide.venv.site / "verl/_avgfix.py").read_bytes() == (ROOT / "avgfix/plugin.py").read_bytes()
 
 
 def test_a_dockerfile(guide, tmp_path):
@@ -141,14 +146,3 @@ def test_engines(guide):
     [script] = guide.blocks("Engines that shard in their own package", "sh")
     guide.run(re.search(r"avgfix apply --.*", guide.run(script, 1).stdout)[0])
     guide.run(script)
-
-
-def test_a_hardware_plugin_on_real_verl(guide, tmp_path):
-    title = "A hardware plugin, in place of a monkeypatch"
-    files = {"pyproject.toml": guide.blocks(title, "toml")[0], "acme_verl.py": guide.blocks(title, "python")[0]}
-    guide.run(f"pip install {write(tmp_path / 'plugin', files)}; rm -r {guide.venv.site}/torch")
-    code = (
-        "import verl.plugin.platform, avgfix.guard as g; verl.plugin.platform.get_platform(); print(g._earlier_calls)"
-    )
-    paths = [unpack("verl==0.9.1", tmp_path / "stock"), guide.venv.site]
-    assert "xccl" in run([sys.executable, "-c", code], env=environment(paths=paths, VERL_PLATFORM="acme")).stdout

@@ -50,7 +50,7 @@ def test_each_commit_has_a_higher_version_whatever_the_tags(repository, tmp_path
     venv, clone = Venv(tmp_path / "env"), shutil.copytree(repository, tmp_path / "clone")
     first = uv(venv, clone)
     git(clone, "tag", "--annotate", "--message=lower", "v0.0.1")
-    commit_all(write(clone, {"avgfix/py.typed": "\n"}))
+    commit_all(write(clone, {"avgfix/new.py": ""}))
     second = uv(venv, clone)
     assert Version(first.public) < Version(second.public) and second == uv(venv, "--upgrade", f"git+file://{clone}")
     run([sys.executable, "-m", "uv", "build", "--sdist", "--cache-dir=uv", "--out-dir=dist", clone], env=AWAY)

@@ -57,7 +57,10 @@ def make_inputs(folder, seed=0):
 def train(
     paths, inputs, output, backend, *, engine="fsdp2", ranks=2, steps=4, overrides=(), prefix=(), modules=(), **options
 ):
-    """`paths` go on PYTHONPATH, `prefix` is a command to run the job under, and verl imports `modules`."""
+    """`paths` go on PYTHONPATH, `prefix` is a command to run the job under, and verl imports `modules`.
+
+    The options are `guard`, the `python` to train with, and `variables` that replace others in the environment.
+    """
     output.mkdir(parents=True)
     names = {"inputs": inputs, "output": output, "steps": steps, "test_freq": max(steps // 10, 2)}
     settings = [word.format(**names) for word in f"{SETTINGS} {ENGINES[engine]}".split()]
@@ -67,6 +70,7 @@ def train(
         TRAINING_ENGINE=engine,
         **platform_variables(backend, output, options.pop("guard", False)),
     )
+    variables |= options.pop("variables", {})
     command = [*prefix, *torchrun(ranks, **options), "-m", "verl.trainer.sft_trainer", *settings, *overrides]
     result = run(command, expect=None, timeout=240 + 4 * steps, env=variables, cwd=output)
     return Training.read(result, output, ("train/loss", "train/grad_norm", "val/loss").__contains__)

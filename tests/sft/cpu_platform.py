@@ -1,6 +1,6 @@
 """A CPU platform for verl, which loads it through VERL_USE_EXTERNAL_MODULES.
 
-TRAINING_BACKEND picks the backend. With TRAINING_GUARD, its constructor installs the guard, as a vendor's would.
+TRAINING_BACKEND picks the backend. With TRAINING_GUARD, its constructor installs the guard.
 """
 
 import contextlib
@@ -13,11 +13,10 @@ import weights  # noqa: F401
 from verl.plugin.platform.platform_base import PlatformBase
 from verl.plugin.platform.platform_manager import PlatformRegistry
 
-from avgfix.verify import simulated
-from avgfix.verify.faults import FAULTS
-
 BACKEND = os.environ["TRAINING_BACKEND"]
-if BACKEND in FAULTS:
+if BACKEND in ("refuse", "double"):
+    from avgfix.verify import simulated
+
     BACKEND = simulated.register(BACKEND)
 
 
