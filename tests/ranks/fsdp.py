@@ -162,7 +162,7 @@ def check_a_torch_without_the_flag():
         with serving("nccl"):
             force_sum(model)
         assert not caught
-        assert force_sum(force_sum(model)) is model and len(caught) == 1
+        assert force_sum(force_sum(model)) is model and [warning.filename for warning in caught] == [__file__]
         for setting in (serving("xccl"), mock.patch.dict(os.environ, AVGFIX_MODE="emulate")):
             with setting, pytest.raises(RuntimeError, match=r"torch >= 2\.8"):
                 force_sum(model)

@@ -281,7 +281,10 @@ def check_compiled_code():
 
     for compiler in ("eager", "aot_eager", "inductor")[: 3 if BACKEND == "gloo" else 2]:  # Inductor takes long
         holds(torch.compile(step, fullgraph=True, backend=compiler)(mine(2)), 3 * MEAN)
-    holds(torch.compile(with_a_graph_break, backend="eager")(mine(2)), 3 * MEAN)
+    graphs = []
+    compiled = torch.compile(with_a_graph_break, backend=lambda graph, _: graphs.append(graph.code) or graph)
+    holds(compiled(mine(2)), 3 * MEAN)
+    assert graphs and not any("div" in code for code in graphs), "the guard's own code was compiled"
 
 
 def check_thousands_of_mixed_collectives_do_not_deadlock():

@@ -6,6 +6,7 @@ The differential test draws the ordinary programs. These are the cases that it c
 import contextlib
 import gc
 import io
+import itertools
 import time
 import types
 import weakref
@@ -116,9 +117,9 @@ def check_tensors_that_touch_or_share_one_element():
 
 def check_tied_weights():
     for cure in CURES:
-        for async_op in (False, True):
+        for group, async_op in itertools.product((STRICT, dist.group.WORLD), (False, True)):
             weight = mine(2)
-            if work := cure.all_reduce_coalesced([weight.detach(), weight.detach()], AVG, STRICT, async_op):
+            if work := cure.all_reduce_coalesced([weight.detach(), weight.detach()], AVG, group, async_op):
                 work.wait()
             holds(weight, MEAN)
 
