@@ -1,4 +1,4 @@
-# avgfix plugin: revision 4, code f46308ab2af0165c
+# avgfix plugin: revision 4, code 0689d6ce3e6a8755
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -340,9 +340,7 @@ def _summable(tensors: Any) -> Any:
         return [_summable(item) for item in tensors]
     if tensors.dtype in _WIDER:
         return tensors.to(_WIDER[tensors.dtype]).contiguous()
-    if _is_out_of_order(tensors):
-        return tensors.contiguous()
-    return tensors
+    return _in_order(tensors)
 
 
 def _buffers_for(tensors: Any) -> Any:
@@ -403,7 +401,7 @@ def _divide_then_sum_into(send: Any, outputs: Any, inputs: Any, size: int, block
     shares = _each(lambda tensor: _untracked(tensor) / size, inputs)
     # A backend sums memory as it lies, so for an output such as a transposed one the shares keep their own layout.
     if not any(_is_out_of_order(output) for output in _listed(own)):
-        shares = _each(torch.Tensor.contiguous, shares)
+        shares = _each(_in_order, shares)
     work = send(own, shares)
     _keep_until_done([shares], work, block)
     _each(_write_through, own)
@@ -439,7 +437,7 @@ def _write_through(tensor: torch.Tensor) -> None:
 def _lazy_mean(send: Any, inputs: Any, size: int) -> Any:
     """Divide first, so that nothing waits for the result. That would be wrong for integers, which are summed first."""
     _require_numbers(inputs)
-    shares = _each(lambda tensor: _summable(tensor) if _is_integer(tensor) else (tensor / size).contiguous(), inputs)
+    shares = _each(lambda tensor: _summable(tensor) if _is_integer(tensor) else _in_order(tensor / size), inputs)
     results = send(shares)
     means = []
     for index, tensor in enumerate(_listed(inputs)):
@@ -502,9 +500,8 @@ def _keep_until_done(copies: list[Any], work: Any, block: _Block | None) -> None
 
 def _keep_until_ready(share: torch.Tensor, result: Any) -> None:
     """Add a Work that holds `share` to those of a lazy result. torch drops them all once it has waited for them."""
-    from torch.distributed._functional_collectives import AsyncCollectiveTensor
-
-    if type(result) is AsyncCollectiveTensor and not result.completed and _torch_release() >= (2, 8):
+    is_lazy = not getattr(result, "completed", True)  # in compiled code it is a plain tensor
+    if is_lazy and _torch_release() >= (2, 8):
         c10d: Any = torch._C._distributed_c10d
         c10d._register_work(result.elem, _finished_work([share.detach()]))
 
@@ -583,6 +580,10 @@ def _is_integer(tensor: torch.Tensor) -> bool:
 def _is_out_of_order(tensor: torch.Tensor) -> bool:
     """Tell whether this is a view, such as a transposed one, whose elements do not follow each other in memory."""
     return tensor.layout == torch.strided and not tensor.is_contiguous()
+
+
+def _in_order(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.contiguous() if _is_out_of_order(tensor) else tensor
 
 
 def _has_gaps(tensor: torch.Tensor) -> bool:
