@@ -54,7 +54,7 @@ def test_each_helper_takes_what_torchs_function_takes():
 
     for dotted, _, parameters in functions_with_an_op():
         if collective := names.collective(dotted):
-            helper = getattr(plugin, f"safe_{collective.name}", plugin.safe_reduce_scatter_tensor)
+            helper = getattr(plugin, collective.helper)
             *named, rest = inspect.signature(helper).parameters.values()
             assert summary(named) == summary(parameters) and rest.kind is rest.VAR_KEYWORD, dotted
 
@@ -97,3 +97,12 @@ def test_the_guard_knows_each_operator_and_method_that_takes_an_op():
         for name, collective in table.items():
             plain = re.sub("_out|_sparse|_", "", re.sub("base|single", "tensor", name))
             assert plain == collective.replace("_", "")
+
+
+def test_the_guards_lists_hold_each_collective_of_the_table():
+    from avgfix.runtime import calls
+
+    in_place = {collective.main_name for collective in names.COLLECTIVES.values()}
+    functional = {collective.main_name for collective in names.FUNCTIONAL.values()}
+    assert in_place | functional == set(calls.OPERATORS.values()) == set(calls.METHODS.values())
+    assert functional == set(calls.FUNCTIONAL_OPERATORS.values())

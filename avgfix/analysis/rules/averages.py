@@ -14,7 +14,7 @@ from avgfix.analysis.semantic.values import UNKNOWN, Place, external_names, is_s
 from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.torch_api import names
 
-_REDUCTION = re.compile(r"all_?reduce|reduce_scatter", re.IGNORECASE)
+_REDUCTION = re.compile("|".join([*names.TELLING_COLLECTIVES, "allreduce"]), re.IGNORECASE)
 
 
 @dataclass

@@ -8,12 +8,15 @@ from avgfix.analysis.rules.scan import Scan
 
 def find(scan: Scan) -> Iterator[Hit]:
     for sink in scan.shared(sinks):
-        if not sink.is_written and not sink.obstacle:
-            message = f"the op of `{sink.collective}` can be AVG, which some backends refuse or get wrong"
-            if not sink.is_reached:
-                message = f"the op of `{sink.collective}` is not known, and may be an AVG that is lost in this package"
-            advice = f"call `{sink.helper}`, which passes every other op through"
-            yield Hit(sink.module, sink.argument.call, message, advice, sink.swaps)
+        if sink.is_written or sink.obstacle:
+            continue
+        name = sink.collective.name
+        if sink.is_reached:
+            message = f"the op of `{name}` can be AVG, which some backends refuse or get wrong"
+        else:
+            message = f"the op of `{name}` is not known, and this package has an AVG that `check` cannot follow"
+        advice = f"call `{sink.collective.helper}`, which passes every other op through"
+        yield Hit(sink.module, sink.argument.call, message, advice, sink.swaps)
 
 
 RULE = Rule(

@@ -8,9 +8,10 @@ from avgfix.analysis.rules.scan import Scan
 
 def find(scan: Scan) -> Iterator[Hit]:
     for sink in scan.shared(sinks):
-        if sink.is_written and sink.collective != "all_reduce" and not sink.obstacle:
-            message = f"`{sink.collective}` is called with AVG, which some backends refuse or get wrong"
-            yield Hit(sink.module, sink.argument.call, message, f"call `{sink.helper}` instead", sink.swaps)
+        if sink.is_written and sink.collective.name != "all_reduce" and not sink.obstacle:
+            message = f"`{sink.collective.name}` is called with AVG, which some backends refuse or get wrong"
+            advice = f"call `{sink.collective.helper}` instead"
+            yield Hit(sink.module, sink.argument.call, message, advice, sink.swaps)
 
 
 RULE = Rule(

@@ -62,7 +62,13 @@ def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:
 def _misplaced(journey: Journey) -> Iterator[Hit]:
     for _, module, call, held, callee, argument in journey.sinks if journey.is_known else ():
         collective = names.collective(callee or "")
-        if collective and argument and held.is_sure and not held.table and not collective.takes_as_op(argument):
+        if (
+            collective
+            and argument
+            and held.is_sure
+            and not held.table
+            and not names.may_be_the_op(argument, collective)
+        ):
             yield Hit(module, call, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
 
 

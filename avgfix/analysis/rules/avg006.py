@@ -4,15 +4,19 @@ from avgfix.analysis.findings import Action
 from avgfix.analysis.rules import op_names, sources
 from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.torch_api import names
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module, argument, callee, _, is_rewritable in scan.shared(op_names.named_ops):
-        if is_rewritable:
-            name = callee.rpartition(".")[2]
+    for named in scan.shared(op_names.named_ops):
+        collective = names.functional(named.callee)
+        if collective and named.is_rewritable:
+            name = collective.name
             message = f"the op of the functional `{name}` can be AVG, which some backends refuse or get wrong"
-            edit = fix(Action.WRAP, module, argument.callee, "with_safe_avg")
-            yield Hit(module, argument.call, message, f"call `with_safe_avg({name})` instead", (edit,))
+            edit = fix(Action.WRAP, named.module, named.argument.callee, collective.helper)
+            yield Hit(
+                named.module, named.argument.call, message, f"call `{collective.helper}({name})` instead", (edit,)
+            )
 
 
 RULE = Rule(

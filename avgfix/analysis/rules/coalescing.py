@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
 from itertools import takewhile
 
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import Argument, arguments_of
 from avgfix.analysis.semantic.values import Defined
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import Function, attribute_read, last_name, root_of
+from avgfix.analysis.syntax.nodes import Function, attribute_read, calls_in, last_name, root_of
 from avgfix.analysis.torch_api import names
 
-_REDUCES = re.compile(r"all_reduce|reduce_scatter")
+_REDUCES = re.compile("|".join(names.TELLING_COLLECTIVES))
 
 
 def shares_one_op(scan: Scan, module: Module, op: Argument) -> bool:
@@ -42,23 +41,22 @@ def _coalesces(scan: Scan, module: Module, block: ast.With) -> bool:
     )
 
 
-def _ops(scan: Scan, module: Module, block: ast.With, call: ast.Call) -> Iterator[str | None]:
-    """Yield the spelling of the op that a call adds to a block, or None if that cannot be told."""
-    callees = [
-        name.replace("avgfix.plugin.safe_", "torch.distributed.") for name in scan.resolver.names(module, call.func)
-    ]
-    if collective := next(filter(None, map(names.collective, callees)), None):
-        given = [item for item in arguments_of(call) if collective.takes_as_op(item)]
-        yield _spelled(scan, module, block, given[0]) if given else "SUM"
-    elif any(names.is_helper(name) and name.endswith(".all_reduce_avg") for name in callees):
-        yield "AVG"
-    else:
-        functions = (
-            value.place.node for value in scan.resolver.values(module, call.func) if isinstance(value, Defined)
-        )
-        inner = (node for function in functions for node in ast.walk(function) if isinstance(node, ast.Call))
-        if any(_REDUCES.search(last_name(node)) for node in (call, *inner)):
-            yield None
+def _ops(scan: Scan, module: Module, block: ast.With, call: ast.Call) -> set[str | None]:
+    """Return the spelling of the op that a call adds to a block, if it adds one. None means that it cannot be told."""
+    callees = scan.resolver.names(module, call.func)
+    for callee in callees:
+        if collective := names.collective(callee) or names.collective_behind(callee):
+            given = [argument for argument in arguments_of(call) if names.may_be_the_op(argument, collective)]
+            return {_spelled(scan, module, block, given[0]) if given else "SUM"}
+    if any(names.is_helper(callee) and callee.endswith(".all_reduce_avg") for callee in callees):
+        return {"AVG"}
+    calls = [call]
+    for value in scan.resolver.values(module, call.func):
+        if isinstance(value, Defined):
+            calls += calls_in(value.place.node)
+    if any(_REDUCES.search(last_name(node)) for node in calls):
+        return {None}
+    return set()
 
 
 def _spelled(scan: Scan, module: Module, block: ast.With, op: Argument) -> str | None:

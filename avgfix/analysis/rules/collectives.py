@@ -19,6 +19,7 @@ from avgfix.analysis.semantic.values import Defined, External, Namespace, Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, spelling
 from avgfix.analysis.torch_api import names, triggers
+from avgfix.analysis.torch_api.table import Collective
 
 USE_HELPERS = "use one of the plugin's helpers, or SUM and a division by the group's size"
 
@@ -31,29 +32,24 @@ class Obstacle(NamedTuple):
 class Sink(NamedTuple):
     module: Module
     argument: Argument
-    collective: str
+    collective: Collective
     is_written: bool  # the op is spelled as AVG right there, and is nothing else
     obstacle: Obstacle | None
     assignments: list[Place]  # where the callee is given torch's function, if it can be another function too
     is_reached: bool = True  # if not, AVG was lost nearby and this op is not known
 
     @property
-    def helper(self) -> str:
-        """The plugin's function with the same arguments."""
-        return "safe_reduce_scatter_tensor" if self.collective == "_reduce_scatter_base" else f"safe_{self.collective}"
-
-    @property
     def swaps(self) -> tuple[Fix, ...]:
         places = self.assignments or [Place(self.module, self.argument.callee)]
-        return tuple(fix(Action.SWAP, *place, self.helper) for place in places)
+        return tuple(fix(Action.SWAP, *place, self.collective.helper) for place in places)
 
 
 def sinks(scan: Scan) -> list[Sink]:
     found: dict[ast.Call, Sink] = {}
     for fact in (fact for journey in scan.shared(journeys) for fact in journey.sinks):
         argument, collective = fact.argument, names.collective(fact.detail or "")
-        if argument and collective and collective.takes_as_op(argument):
-            sink = _sink(scan, fact.module, argument, collective.name)
+        if argument and collective and names.may_be_the_op(argument, collective):
+            sink = _sink(scan, fact.module, argument, collective)
             if sink.is_written or argument.call not in found:
                 found[argument.call] = sink
     for sink in _with_unknown_ops(scan):
@@ -63,48 +59,61 @@ def sinks(scan: Scan) -> list[Sink]:
 
 def near_a_loss(scan: Scan) -> list[Place]:
     """List the reads of torch's collectives in each region where AVG is lost, and may turn up as any op."""
-    losing = [journey for journey in scan.shared(journeys) if journey.losses]
-    modules = [item.source.module for item in losing] + [fact.module for item in losing for fact in item.losses]
-    return [
-        place
-        for region in sorted({scan.project.layout.region(module.path) for module in modules})
-        for module in scan.project.modules(scan.project.holding_in(region, *triggers.COLLECTIVE))
-        for name in names.COLLECTIVES
-        for place in scan.references.spelled(name, module)
-        if any(map(names.collective, scan.resolver.names(*place)))  # each place keeps its file's tree in memory
-    ]
+    project = scan.project
+    regions = set()
+    for journey in scan.shared(journeys):
+        for fact in journey.losses:
+            regions.add(project.layout.region(journey.source.module.path))
+            regions.add(project.layout.region(fact.module.path))
+    reads = []
+    for region in sorted(regions):
+        paths = set()
+        for trigger in triggers.COLLECTIVES:
+            paths.update(project.holding_in(region, triggers.DISTRIBUTED, trigger))
+        for module in project.modules(sorted(paths)):
+            reads += _reads_of_collectives(scan, module)
+    return reads
+
+
+def _reads_of_collectives(scan: Scan, module: Module) -> Iterator[Place]:
+    for name in names.COLLECTIVES:
+        for place in scan.references.spelled(name, module):
+            # Namesakes are dropped at once, because each place keeps its file's tree in memory.
+            if any(map(names.collective, scan.resolver.names(*place))):
+                yield place
 
 
 def _with_unknown_ops(scan: Scan) -> Iterator[Sink]:
     for module, dotted, argument in arguments_for(scan, scan.shared(near_a_loss), names.collective):
         collective = names.collective(dotted)
-        if collective and collective.takes_as_op(argument) and possible_ops(scan, module, argument) & {None, "avg"}:
-            yield _sink(scan, module, argument, collective.name)
+        if not (collective and names.may_be_the_op(argument, collective)):
+            continue
+        ops = possible_ops(scan, module, argument)
+        if None in ops or "avg" in ops:
+            yield _sink(scan, module, argument, collective)
 
 
-def _sink(scan: Scan, module: Module, argument: Argument, name: str) -> Sink:
+def _sink(scan: Scan, module: Module, argument: Argument, collective: Collective) -> Sink:
     callee = argument.callee
-    candidates = {found.name for found in map(names.collective, scan.resolver.names(module, callee)) if found}
-    is_one = len(candidates) == 1 or candidates <= names.FLAT_SCATTERS  # a test of torch's version may pick the name
-    name = "reduce_scatter_tensor" if is_one and len(candidates) > 1 else name
+    candidates = set(filter(None, map(names.collective, scan.resolver.names(module, callee))))
+    is_one = len({candidate.main_name for candidate in candidates}) <= 1
+    if is_one and len(candidates) > 1:  # a test of torch's version picks among the names of one collective
+        collective = names.COLLECTIVES[collective.main_name]
     is_sure = _is_collective(scan, module, callee)
     assignments = [] if is_sure else _assignments(scan, module, callee)
     obstacle = None
     if not shares_one_op(scan, module, argument):
-        message = (
-            "AVG is used in a `_coalescing_manager` block, which sends its first op for all, and the ops may differ"
-        )
+        message = "AVG is in a `_coalescing_manager` block whose ops may differ, and torch sends the first op for all"
         obstacle = Obstacle(message, "give each op a block of its own")
     elif not (is_one and (is_sure or assignments)):
-        message = f"AVG is passed to `{spelling(callee)}`, which is not sure to be one and the same torch collective"
+        message = f"AVG is passed to `{spelling(callee)}`, which may not always be the same collective of torch's"
         obstacle = Obstacle(message, USE_HELPERS)
-    elif _is_in_a_monkeypatch(scan, module, callee, name):
-        message = f"this code replaces torch's `{name}`, so a helper here could end up calling itself"
+    elif _is_in_a_monkeypatch(scan, module, callee, collective.name):
+        message = f"this code replaces torch's `{collective.name}`, so a helper here could end up calling itself"
         obstacle = Obstacle(message, "remove the monkeypatch")
-    is_written = (
-        is_sure and argument.is_placed and callee is argument.call.func and _is_avg(scan, module, argument.node)
-    )
-    return Sink(module, argument, name, is_written, obstacle, assignments)
+    is_a_direct_call = is_sure and argument.is_placed and callee is argument.call.func
+    is_written = is_a_direct_call and _is_avg(scan, module, argument.node)
+    return Sink(module, argument, collective, is_written, obstacle, assignments)
 
 
 def _is_collective(scan: Scan, module: Module, node: ast.expr) -> bool:

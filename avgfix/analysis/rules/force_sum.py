@@ -12,7 +12,8 @@ from typing import NamedTuple
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name, stores_in, text_of
-from avgfix.analysis.torch_api.names import FORCE_SUM, is_helper
+from avgfix.analysis.torch_api.names import SHARDERS, is_helper
+from avgfix.analysis.torch_api.table import FORCE_SUM
 
 _CANNOT_TRAIN = re.compile(r"_*(avgfix_)*set_\w+|print|hasattr|isinstance|len|cast|debug|info|warning")
 _JUMPS = (ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await)
@@ -140,7 +141,7 @@ class _Future:
         while pending:
             node = pending.pop()
             name = last_name(node) if isinstance(node, ast.Call) else None
-            if name not in ("fully_shard", "replicate"):
+            if name not in SHARDERS:
                 if isinstance(node, _JUMPS) or (name is not None and not _CANNOT_TRAIN.fullmatch(name)):
                     return True
                 pending += ast.iter_child_nodes(node)

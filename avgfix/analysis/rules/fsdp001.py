@@ -7,7 +7,7 @@ from avgfix.analysis.rules.force_sum import State
 from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.syntax.nodes import last_name
-from avgfix.analysis.torch_api.names import FORCE_SUM
+from avgfix.analysis.torch_api.table import FORCE_SUM
 
 
 def find(scan: Scan) -> Iterator[Hit]:

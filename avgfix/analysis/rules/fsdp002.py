@@ -7,7 +7,7 @@ from avgfix.analysis.rules.force_sum import State, is_imported_as
 from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.facts import Fact
-from avgfix.analysis.torch_api.names import FORCE_SUM
+from avgfix.analysis.torch_api.table import FORCE_SUM
 
 _WRAPPER = "with_force_sum"
 _MESSAGE = "FSDP2's sharding function is handed on, and the modules that it shards will reduce with AVG"

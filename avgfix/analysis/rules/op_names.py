@@ -41,7 +41,7 @@ def named_ops(scan: Scan) -> list[NamedOp]:
         signature = names.functional(callee) or names.other_op_reader(callee)
         # Where it is not known which argument is the op, only a visible "avg" counts.
         may_be_avg = "avg" in ops or (signature is not None and None in ops)
-        if may_be_avg and (signature is None or signature.takes_as_op(argument)):
+        if may_be_avg and (signature is None or names.may_be_the_op(argument, signature)):
             is_rewritable = scan.resolver.is_surely(module, argument.callee, names.functional)
             found[argument.call] = NamedOp(module, argument, callee, "avg" in ops, is_rewritable)
     return list(found.values())

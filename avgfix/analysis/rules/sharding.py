@@ -18,11 +18,11 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, last_name, text_of
 from avgfix.analysis.torch_api import names, triggers
 
-TRIGGERS = (triggers.SHARD, triggers.REPLICATE)
+TRIGGERS = tuple(triggers.SHARDERS.values())
 _INSPECTORS = ("inspect.", "functools.wraps", "functools.update_wrapper", "unittest.mock.", "builtins.id")
 _ONLY_NAMES_IT = ("hasattr", "setattr", "delattr", "patch", "object", "print", "add_argument", "getLogger")
 _LOOKS_UP = re.compile(r"^(getattr|attrgetter|vars|globals|__dict__)$|import")
-_PATH = re.compile(r"(?:torch|torch_npu|verl)[\w.]*[.:]fully_shard")
+_PATH_OF_A_MODULE = r"(?:torch|torch_npu|verl)[\w.]*[.:]"
 
 
 class Origin(IntEnum):
@@ -148,14 +148,15 @@ def _follow(scan: Scan, item: HandOn) -> HandOn:
 
 
 def _sources(scan: Scan) -> Iterator[tuple[Place, Origin]]:
-    for trigger, name in ((triggers.SHARD, "fully_shard"), (triggers.REPLICATE, "replicate")):
-        for module in scan.modules(trigger):
-            # Each file that holds `fully_shard` is a starting point already, but `replicate` is too common a word.
-            for place in scan.references.spelled(name, module, is_exported=trigger is triggers.REPLICATE):
+    for name, sharder in names.SHARDERS.items():
+        for module in scan.modules(triggers.SHARDERS[name]):
+            # A file that imports a common word from this one need not hold the trigger, so it is sought from here.
+            for place in scan.references.spelled(name, module, is_exported=sharder.is_common_word):
                 if origin := _judge(scan, place):
                     yield place, origin
-    for module in scan.modules(triggers.SHARD):
-        yield from _loaded_by_name(scan, module)
+    for name in names.TELLING_SHARDERS:
+        for module in scan.modules(triggers.SHARDERS[name]):
+            yield from _loaded_by_name(scan, module, name)
 
 
 def _judge(scan: Scan, read: Place) -> Origin | None:
@@ -169,26 +170,36 @@ def _judge(scan: Scan, read: Place) -> Origin | None:
         return Origin.TORCH
     if any(map(names.may_be_sharder, external_names(values))):
         return Origin.LIBRARY
-    is_own_method = receiver and scan.shared(_has_a_method_of_that_name)
-    return Origin.UNKNOWN if values >= UNKNOWN and name == "fully_shard" and not is_own_method else None
+    if name not in names.TELLING_SHARDERS or not values >= UNKNOWN:
+        return None
+    if receiver and name in scan.shared(_methods_named_like_sharders):
+        return None
+    return Origin.UNKNOWN
 
 
-def _has_a_method_of_that_name(scan: Scan) -> bool:
-    paths = scan.project.holding(next(iter(scan.triggered)), triggers.SHARD, triggers.SHARD_METHOD)
-    modules = scan.project.modules(paths, may_hold_site=False)
-    return any(class_of(module, node) for module in modules for node in module.bindings.get("fully_shard", ()))
+def _methods_named_like_sharders(scan: Scan) -> set[str]:
+    near = next(iter(scan.triggered))
+    found = set()
+    for name in names.TELLING_SHARDERS:
+        paths = scan.project.holding(near, triggers.SHARDERS[name], triggers.method_named(name))
+        for module in scan.project.modules(paths, may_hold_site=False):
+            if any(class_of(module, binding) for binding in module.bindings.get(name, ())):
+                found.add(name)
+                break
+    return found
 
 
-def _loaded_by_name(scan: Scan, module: Module) -> Iterator[tuple[Place, Origin]]:
-    """Yield what is made of the string "fully_shard", or of a dotted path to it."""
-    for text in [text for text in module.strings if text == "fully_shard" or _PATH.fullmatch(text)]:
+def _loaded_by_name(scan: Scan, module: Module, name: str) -> Iterator[tuple[Place, Origin]]:
+    """Yield what is made of a string that holds a sharder's name, or a dotted path to it."""
+    form = re.compile(f"(?:{_PATH_OF_A_MODULE})?{name}")
+    for text in list(filter(form.fullmatch, module.strings)):
         for string in module.strings[text]:
             uses = [Place(module, string)]
             statement = module.parent[string]
             if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
                 uses = [place for place, _ in scan.references.readers(Place(module, statement.targets[0]))]
             for use in uses:
-                yield from _loaded(scan, *use, is_path=text != "fully_shard")
+                yield from _loaded(scan, *use, is_path=text != name)
 
 
 def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iterator[tuple[Place, Origin]]:

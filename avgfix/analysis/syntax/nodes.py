@@ -89,5 +89,9 @@ def base_of(read: ast.AST) -> ast.AST:
     return parts[0] if parts else read
 
 
+def calls_in(*roots: ast.AST) -> list[ast.Call]:
+    return [node for root in roots for node in ast.walk(root) if isinstance(node, ast.Call)]
+
+
 def stores_in(statement: ast.AST) -> Iterator[ast.AST]:
     return (node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), (ast.Store, ast.Del)))

@@ -1,1 +1,1 @@
-"""torch's names and signatures, as tables. Knows nothing of the rules."""
+"""torch's names: one table, and what follows from it. Knows nothing of the rules."""

@@ -1,52 +1,21 @@
-"""What avgfix knows about torch, by dotted name."""
+"""Questions about torch's dotted names. The answers come from the table."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from avgfix.analysis.semantic.arguments import Argument
+from avgfix.analysis.torch_api import table
+from avgfix.analysis.torch_api.table import Collective
 from avgfix.tree.stamp import PLUGIN, helper_names
 
-FORCE_SUM = "set_force_sum_reduction_for_comms"  # torch's method, and the plugin's function
 OP_ENUMS = ("ReduceOp", "RedOpType", "reduce_op")
+COLLECTIVES = {collective.name: collective for collective in table.COLLECTIVES}
+FUNCTIONAL = {collective.name: collective for collective in table.FUNCTIONAL_COLLECTIVES}
+SHARDERS = {sharder.name: sharder for sharder in table.SHARDERS}
+# Names that suggest a collective or a sharder wherever they stand. `reduce` and `replicate` mean other things too.
+TELLING_COLLECTIVES = tuple(name for name in COLLECTIVES if name != "reduce")
+TELLING_SHARDERS = tuple(sharder.name for sharder in table.SHARDERS if not sharder.is_common_word)
 
-
-class Collective(NamedTuple):
-    name: str
-    op_position: int
-    op_keyword: str = "op"
-
-    def takes_as_op(self, argument: Argument) -> bool:
-        return argument.may_be(self.op_position, self.op_keyword)
-
-
-COLLECTIVES = {
-    collective.name: collective
-    for collective in (
-        Collective("all_reduce", 1),
-        Collective("all_reduce_coalesced", 1),
-        Collective("reduce", 2),
-        Collective("reduce_scatter", 2),
-        Collective("reduce_scatter_tensor", 2),
-        Collective("reduce_scatter_single", 2),
-        Collective("_reduce_scatter_base", 2),
-    )
-}
-FUNCTIONAL = {
-    name: Collective(name, 2 if name == "reduce" else 1, "reduceOp")
-    for name in (
-        "all_reduce",
-        "all_reduce_coalesced",
-        "reduce",
-        *(
-            f"reduce_scatter_{shape}{kind}"
-            for shape in ("single", "tensor")
-            for kind in ("", "_autograd", "_coalesced")
-        ),
-    )
-}
-FLAT_SCATTERS = {"reduce_scatter_tensor", "reduce_scatter_single", "_reduce_scatter_base"}  # one collective, renamed
-_REDUCING = ("all_reduce", "reduce_scatter")
+_SHARDER_MODULES = {sharder.module for sharder in table.SHARDERS}
 _C10D = ("torch.distributed", "torch.distributed.distributed_c10d")
 _FUNCTIONAL_MODULES = ("torch.distributed._functional_collectives", "torch.distributed.functional_collectives")
 # torch_npu wraps torch's function. verl hands it on, and so, as a rule, does a relative module that is not at hand.
@@ -64,12 +33,26 @@ def functional(dotted: str) -> Collective | None:
     return FUNCTIONAL.get(name) if module in _FUNCTIONAL_MODULES else None
 
 
+def collective_behind(helper: str) -> Collective | None:
+    """Return the collective whose arguments one of the plugin's helpers takes."""
+    for entry in table.COLLECTIVES:
+        if helper == f"{PLUGIN}.{entry.helper}":
+            return entry
+    return None
+
+
 def other_op_reader(dotted: str) -> Collective | None:
-    """Describe a function that takes an op's name and has no helper, if it is known where."""
+    """Describe a function that takes an op's name and has no helper, if it is known where it takes it."""
     name = dotted.rpartition(".")[2]
     if name == "Partial":
-        return Collective(name, 0, "reduce_op")
-    return Collective(name, 1, "reduce_op") if "functional" in dotted and name.startswith(_REDUCING) else None
+        return Collective(name, 0, helper="", op_keyword="reduce_op")
+    if "functional" in dotted and name.startswith(TELLING_COLLECTIVES):
+        return Collective(name, 1, helper="", op_keyword="reduce_op")
+    return None
+
+
+def may_be_the_op(argument: Argument, collective: Collective) -> bool:
+    return argument.may_be(collective.op_position, collective.op_keyword)
 
 
 def is_premul_sum(dotted: str) -> bool:
@@ -89,15 +72,17 @@ def is_helper(dotted: str) -> bool:
 
 
 def is_sharder(dotted: str) -> bool:
-    """Tell whether this is FSDP2's `fully_shard`, or the `replicate` that is built on it."""
-    *parts, name = dotted.split(".")
-    in_fsdp2 = parts[:2] == ["torch", "distributed"] and ("fsdp" in parts or "replicate_with_fsdp" in parts)
-    return name in ("fully_shard", "replicate") if in_fsdp2 else name == "fully_shard" and parts[0] in _SHARDER_RELAYS
+    """Tell whether this is one of FSDP2's sharders."""
+    *modules, name = dotted.split(".")
+    if modules[:2] == ["torch", "distributed"] and _SHARDER_MODULES.intersection(modules):
+        return name in SHARDERS
+    return name in TELLING_SHARDERS and modules[0] in _SHARDER_RELAYS
 
 
 def may_be_sharder(dotted: str) -> bool:
-    """Tell whether this is the `fully_shard` of a library that avgfix knows nothing about."""
-    return dotted.endswith(".fully_shard") and dotted.partition(".")[0] not in _OTHER_SHARDERS
+    """Tell whether this has a sharder's name, in a library that avgfix knows nothing about."""
+    module, _, name = dotted.rpartition(".")
+    return "." in dotted and name in TELLING_SHARDERS and module.partition(".")[0] not in _OTHER_SHARDERS
 
 
 def takes_op_by_name(dotted: str) -> bool:
@@ -105,7 +90,7 @@ def takes_op_by_name(dotted: str) -> bool:
     markers = ("functional_collectives", "c10d_functional", "symm_mem", "_symmetric_memory", "Partial")
     name = dotted.rpartition(".")[2]
     is_inside = dotted.startswith("torch.") and any(marker in dotted for marker in markers)
-    return is_inside and any(word in name for word in (*markers, "reduce", "default", "*"))
+    return is_inside and any(word in name for word in (*markers, *FUNCTIONAL, "default", "*"))
 
 
 def is_known(dotted: str) -> bool:

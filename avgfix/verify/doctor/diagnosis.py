@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from avgfix.tree.stamp import helper_names
+from avgfix.analysis.torch_api.table import COLLECTIVES, FORCE_SUM
 
 SIDES = ("native", "plugin")
 DTYPES = ("fp32", "bf16", "fp16")
 LARGE_VALUES, LARGE_TENSORS, DIVIDE_FACTOR = "large values", "large tensors", "divide factor"
 
+
+def _helpers_for(name: str) -> list[str]:
+    return sorted({collective.helper for collective in COLLECTIVES if collective.main_name == name})
+
+
 # The helpers that each collective's cases call, as far as the module under test has them.
 HELPERS = {
-    collective: sorted(name for name in helper_names() if re.fullmatch(form, name))
-    for collective, form in {
-        "all_reduce": r"all_reduce_\w+|safe_all_reduce",
-        "reduce": r"reduce_avg|safe_reduce",
-        "reduce_scatter": r"(safe_)?reduce_scatter_\w+",
-        "FSDP2": r"set_\w+",
-        "HSDP": r"set_\w+",
-    }.items()
+    "all_reduce": ["all_reduce_avg", *_helpers_for("all_reduce")],
+    "reduce": _helpers_for("reduce"),
+    "reduce_scatter": _helpers_for("reduce_scatter_tensor"),
+    "FSDP2": [FORCE_SUM],
+    "HSDP": [FORCE_SUM],
 }
 
 # From harmless to worst. An overflow is what a healthy backend gives when it sums large fp16 values first.
