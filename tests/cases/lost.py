@@ -71,3 +71,9 @@ def known_ops(x, high):
     dist.all_reduce(x, PEAK, high.group)
     op = ReduceOp.MAX if high else getattr(ReduceOp, "MIN")
     dist.all_reduce(x, op)
+
+
+def rare_forms(xs):
+    for x, op in zip(xs, [dist.ReduceOp.SUM, dist.ReduceOp.AVG]):  # expect: AVG004
+        dist.all_reduce(x, op)  # expect: AVG002
+    raise ValueError(dist.ReduceOp.AVG)  # expect: AVG004

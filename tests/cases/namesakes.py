@@ -47,7 +47,7 @@ def only_looked_at(op):
     print(f"{dist.ReduceOp.AVG}", hasattr(dist.ReduceOp, "AVG"))
     assert op != dist.ReduceOp.AVG and op not in {dist.ReduceOp.AVG}
     if torch_fully_shard and callable(torch_fully_shard):
-        raise ValueError(dist.ReduceOp.AVG)
+        raise ValueError(f"not {dist.ReduceOp.AVG}")
 
 
 class HoldsTheClass:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 
-from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.semantic import storage, tables
 from avgfix.analysis.semantic.arguments import Argument, arguments_of, parameters_for
 from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost
@@ -22,7 +21,6 @@ _LOOKING_METHODS = re.compile(r"debug|info|warn(ing)?|error|exception|critical|l
 _CONTAINER_METHODS = re.compile(
     r"(append|add|extend|insert|update|setdefault|put|send|write|remove|discard|set)(left|_nowait)?"
 )
-_READS_AN_EXCEPTION = Trigger(b".args", rb"(?s)except[^\n]* as (\w+):.*\b\1\.args\b")
 
 
 def receive(references: References, module: Module, call: ast.Call, node: ast.AST, held: Held) -> Events:
@@ -164,9 +162,6 @@ def _into_library(references: References, module: Module, argument: Argument, he
         yield tested
     elif "()." in name or name.startswith("os.environ."):
         yield from _into_a_librarys_method(module, argument, held, name.rpartition(".")[2])
-    elif re.fullmatch(r"\w*(Error|Exception)", name):
-        is_read = references.project.holding(module.path, _READS_AN_EXCEPTION)
-        yield lost(module, call, held, "is put into an exception, whose `args` may be read") if is_read else tested
     elif (name, position or argument.keyword) in (("typing.cast", 1), ("getattr", 2), ("dataclasses.field", "default")):
         yield Carry(module, call, held)
     elif name == "dict" and argument.keyword and argument.node in [keyword.value for keyword in call.keywords]:

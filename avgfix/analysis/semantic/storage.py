@@ -103,7 +103,8 @@ def open_attribute(references: References, module: Module, read: ast.Attribute, 
     elif call and name in ("get", "pop"):
         yield from tables.look_up(module, call, call.args[0] if call.args and tables.is_mapping(held) else None, held)
     elif call and name == "items":
-        yield from _loop(references, module, call, tables.taken_out(held), [0 if tables.is_key(held) else 1])
+        index_in_pair = 0 if tables.is_key(held) else 1
+        yield from _loop(references, module, call, tables.taken_out(held), [index_in_pair])
     elif call and name in ("keys", "values"):
         if tables.is_key(held) == (name == "keys"):
             yield from _loop(references, module, call, tables.taken_out(held), [])
@@ -123,18 +124,27 @@ def is_loop_builtin(dotted: str) -> bool:
 
 
 def _loop(references: References, module: Module, node: ast.AST, item: Held, indices: list[int]) -> Events:
-    """Assign an item to a loop's target. `indices` lead to it in the pairs of `items`, `zip` and `enumerate`."""
+    """Assign an item to a loop's target. `indices` lead to it in the pairs of `items` and `enumerate`."""
     parent = module.parent[node]
     while isinstance(parent, ast.Call) and references.resolver.is_surely(module, parent.func, is_loop_builtin):
-        if node in parent.args and (name := last_name(parent)) in ("zip", "enumerate"):
-            is_placed = not any(isinstance(argument, ast.Starred) for argument in parent.args)
-            indices = [1 if name == "enumerate" else parent.args.index(node) if is_placed else -1, *indices]
-        node, parent = parent, module.parent[parent]
-    target = parent.target if isinstance(parent, ast.For | ast.comprehension) else None
-    for index in indices:
-        parts = getattr(target, "elts", [])
-        target = parts[index] if 0 <= index < len(parts) and ast.Starred not in map(type, parts) else None
+        if last_name(parent) == "zip":
+            break  # it mixes the item with those of other tables
+        if last_name(parent) == "enumerate" and node in parent.args:
+            indices = [1, *indices]
+        node = parent
+        parent = module.parent[node]
+    target = _part_of(parent.target, indices) if isinstance(parent, ast.For | ast.comprehension) else None
     if target:
         yield from assign(references, module, target, item)
     else:
         yield lost(module, node, item, "is taken from a table in a way that cannot be followed")
+
+
+def _part_of(target: ast.expr, indices: list[int]) -> ast.expr | None:
+    """Go into a target such as `index, (key, value)`."""
+    for index in indices:
+        parts = getattr(target, "elts", [])
+        if index >= len(parts) or any(isinstance(part, ast.Starred) for part in parts):
+            return None
+        target = parts[index]
+    return target
