@@ -31,21 +31,25 @@ def analyse(
     rules = [rule for rule in RULES.values() if rule.code in codes]
     regions = _survey(project, rules, progress)
     checked = {project.layout.unit(path) for path in project.files.targets}
-    selected, suppressions = {code: code in codes for code in RULES}, Suppressions()
-    sites: dict[object, Site] = {}
-    for last in (False, True):
+    selected = {code: code in codes for code in RULES}
+    suppressions = Suppressions()
+    first_rules = [rule for rule in rules if not rule.runs_last]
+    last_rules = [rule for rule in rules if rule.runs_last]
+    sites: dict[object, Site] = {}  # by place and code, since the flows of two regions can end at the same call
+    for rules_of_this_pass in (first_rules, last_rules):
         for done, triggered in enumerate(regions):
             if progress:
                 project.on_parse = partial(progress, "analysing package", done + 1, len(regions))
             scan = Scan(project, triggered, checked, selected, suppressions, display)
-            for site in _sites(scan, [rule for rule in rules if rule.runs_last == last]):
-                finding = site.finding  # the flows of two regions can end at the same call
-                sites.setdefault((site.path, finding.line, finding.column, finding.code, finding.end_column), site)
+            for site in _sites(scan, rules_of_this_pass):
+                sites.setdefault((_position(site), site.finding.end_column), site)
             if len(regions) > 1:
                 project.forget_contents()
-    return sorted(
-        sites.values(), key=lambda site: (site.path, site.finding.line, site.finding.column, site.finding.code)
-    )
+    return sorted(sites.values(), key=_position)
+
+
+def _position(site: Site) -> tuple[str, int, int, str]:
+    return site.path, site.finding.line, site.finding.column, site.finding.code
 
 
 def _survey(project: Project, rules: list[Rule], progress: Progress | None) -> list[dict[str, list[Trigger]]]:
@@ -57,8 +61,9 @@ def _survey(project: Project, rules: list[Rule], progress: Progress | None) -> l
         for path in paths:
             if found := triggers_in(project.searchable(path)):
                 triggered[path] = found
+            done += 1
             if progress:
-                progress("reading", done := done + 1, total)
+                progress("reading", done, total)
         if triggered:
             regions.append(triggered)
     return regions
@@ -76,7 +81,8 @@ def _sites(scan: Scan, rules: list[Rule]) -> Iterator[Site]:
             lines = statement_lines(hit.module, hit.where)
             is_target = hit.module.path in scan.project.files.targets
             if is_target and not scan.suppressions.cover(hit.module, lines, rule.code):
-                hit = hit._replace(fixes=()) if torch_around(hit.module.path) else hit  # torch is never rewritten
+                if torch_around(hit.module.path):  # torch is never rewritten
+                    hit = hit._replace(fixes=())
                 yield Site(hit.module.path, _finding(scan, rule, hit), hit.fixes, lines)
         except FileError as error:
             scan.project.fail(error)

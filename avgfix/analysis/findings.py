@@ -39,6 +39,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class Report:
+    """The result of a scan."""
+
     files_scanned: int
     findings: tuple[Finding, ...]
     errors: tuple[Problem, ...]
@@ -47,7 +49,8 @@ class Report:
     def exit_code(self, strict: bool = False) -> int:
         if self.errors:
             return 2
-        return int(any(strict or finding.level == "error" for finding in self.findings))
+        fails = any(strict or finding.level == "error" for finding in self.findings)
+        return 1 if fails else 0
 
 
 class Action(Enum):
@@ -60,6 +63,8 @@ class Action(Enum):
 
 @dataclass(frozen=True)
 class Fix:
+    """A change that a rule asks for. The codemods decide how to write it."""
+
     action: Action
     path: str  # the file to edit, or the copy to write
     span: Span = Span(0, 0, 0, 0)  # noqa: RUF009
@@ -70,6 +75,8 @@ class Fix:
 
 @dataclass(frozen=True)
 class Site:
+    """A finding with its fixes, of which it has none if it needs a person."""
+
     path: str  # absolute
     finding: Finding
     fixes: tuple[Fix, ...]

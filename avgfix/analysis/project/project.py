@@ -68,7 +68,8 @@ class Project(Reader):
             links = {self.locate(importer, name.decode()) for name in names & self._importable}
             if not self.layout.is_package(importer):
                 above = list(upwards(importer))
-                links |= {above[min(len(name), len(above)) - 1] for name in names if name.startswith(b".")}
+                levels = {len(name) for name in names if name.startswith(b".")}  # of the relative imports
+                links |= {above[min(level, len(above)) - 1] for level in levels}
             self._links[importer] = {link for link in links if link}
         return any(is_within(region, link) or os.path.dirname(link) == region for link in self._links[importer])
 
@@ -94,11 +95,18 @@ class Project(Reader):
     def locate(self, folder: str, dotted: str) -> str | None:
         """Find the module that a file in `folder` means by an absolute import."""
         if (folder, dotted) not in self._locations:
-            top = dotted.partition(".")[0]
-            found = [] if is_foreign(top) else list(filter(self.exists, self._candidates(folder, dotted)))
-            # As in Python, a bare folder is the last resort: a checkout is often named after its package.
-            self._locations[folder, dotted] = next(filter(self.file_at, found), found[0] if found else None)
+            self._locations[folder, dotted] = self._search(folder, dotted)
         return self._locations[folder, dotted]
+
+    def _search(self, folder: str, dotted: str) -> str | None:
+        if is_foreign(dotted.partition(".")[0]):
+            return None
+        found = list(filter(self.exists, self._candidates(folder, dotted)))
+        for location in found:
+            if self.file_at(location):
+                return location
+        # As in Python, a bare folder is the last resort: a checkout is often named after its package.
+        return found[0] if found else None
 
     def _candidates(self, folder: str, dotted: str) -> Iterator[str]:
         top, relative = dotted.partition(".")[0], dotted.replace(".", os.sep)

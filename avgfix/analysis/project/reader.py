@@ -19,6 +19,8 @@ _PARSED_BYTES = 1_000_000  # a syntax tree is about 40 times as large as its sou
 
 
 class Reader:
+    """Gives the bytes and the syntax trees of files, with bounded caches, and collects the errors of the targets."""
+
     def __init__(
         self, files: Files, layout: Layout, helper: str | None, overlay: Mapping[str, bytes] | None = None
     ) -> None:
@@ -72,11 +74,12 @@ class Reader:
         if path in self._broken:
             raise self._broken[path]
         module = self._modules.get(path) or self._parse(path)
-        self._recent_size += 0 if path in self._recent else len(module.source.data)
+        if path not in self._recent:
+            self._recent_size += len(module.source.data)
         self._recent[path] = module
         self._recent.move_to_end(path)
         while self._recent_size > _PARSED_BYTES and len(self._recent) > 1:
-            old = self._recent.popitem(last=False)[1]
+            _, old = self._recent.popitem(last=False)
             self._recent_size -= len(old.source.data)
             old.memo.clear()  # it refers back to its module, which would then wait for the garbage collector
         return module

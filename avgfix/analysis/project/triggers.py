@@ -60,6 +60,12 @@ def matcher(triggers: Iterable[Trigger]) -> Callable[[bytes], list[Trigger]]:
     by_needle: dict[bytes, list[tuple[Trigger, re.Pattern[bytes]]]] = {}
     for trigger in set(triggers):
         by_needle.setdefault(trigger.needle, []).append((trigger, re.compile(trigger.pattern)))
-    return lambda data: [
-        trigger for needle, group in by_needle.items() if needle in data for trigger, form in group if form.search(data)
-    ]
+
+    def triggers_in(data: bytes) -> list[Trigger]:
+        found = []
+        for needle, group in by_needle.items():
+            if needle in data:
+                found += [trigger for trigger, pattern in group if pattern.search(data)]
+        return found
+
+    return triggers_in

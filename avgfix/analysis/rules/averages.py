@@ -36,22 +36,27 @@ def journeys(scan: Scan) -> list[Journey]:
 def _travel(scan: Scan, journey: Journey) -> Journey:
     flow = Flow(scan.references).add(*journey.source)
     for fact in flow:
-        use, module, node, held, detail, _ = fact
-        callee = detail if use is Use.PASSED and detail else ""
-        if use in (Use.TESTED, Use.IDENTIFIED) or (use is Use.OPENED and detail == "name"):
-            journey.is_used |= held.is_sure
-        elif (use is Use.OPENED and detail in ("op", "value")) or names.is_op_enum(callee):
-            flow.add(module, node, held)
-        elif names.collective(callee) or names.functional(callee) or names.is_helper(callee):
-            journey.is_used |= names.is_helper(callee)
+        opened = fact.attribute if fact.use is Use.OPENED else None
+        if fact.use in (Use.TESTED, Use.IDENTIFIED) or opened == "name":
+            journey.is_used |= fact.held.is_sure
+        elif opened in ("op", "value") or names.is_op_enum(fact.callee):  # the result is AVG again
+            flow.add(fact.module, fact.node, fact.held)
+        elif names.collective(fact.callee) or names.functional(fact.callee) or names.is_helper(fact.callee):
+            journey.is_used |= names.is_helper(fact.callee)
             journey.sinks.append(fact)
-        elif journey.is_known and (use is not Use.STORED or detail == "reduceOp"):
-            is_outside = use is Use.STORED or (use is Use.PASSED and not is_standard(detail or ""))
-            if held.is_sure and (is_outside or _may_call_a_collective(scan, fact)):
-                journey.exits.append(fact)
-            if not (held.is_sure and is_outside):
-                journey.losses.append(fact)
+        elif journey.is_known:
+            _note_an_end(scan, journey, fact)
     return journey
+
+
+def _note_an_end(scan: Scan, journey: Journey, fact: Fact) -> None:
+    if fact.use is Use.STORED and fact.attribute != "reduceOp":
+        return  # the flow goes on to the attribute's readers
+    is_outside = fact.use is Use.STORED or (fact.use is Use.PASSED and not is_standard(fact.callee))
+    if fact.held.is_sure and (is_outside or _may_call_a_collective(scan, fact)):
+        journey.exits.append(fact)
+    if not (fact.held.is_sure and is_outside):
+        journey.losses.append(fact)
 
 
 def _may_call_a_collective(scan: Scan, fact: Fact) -> bool:

@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 
+from avgfix.analysis.findings import Level
 from avgfix.analysis.rules import op_names, sources
 from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, near_a_loss, sinks
@@ -17,19 +18,29 @@ _DIVIDE = 'pass "sum", and divide the result by the group\'s size'
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    hits = [
-        Hit(sink.module, sink.argument.call, *sink.obstacle, level=None if sink.is_reached else "warning")
-        for sink in scan.shared(sinks)
-        if sink.obstacle
-    ]
-    hits += [hit for named in scan.shared(op_names.named_ops) for hit in _at_named_op(scan, named)]
+    hits = []
+    for sink in scan.shared(sinks):
+        if sink.obstacle:
+            level: Level = "error" if sink.is_reached else "warning"
+            hits.append(Hit(sink.module, sink.argument.call, *sink.obstacle, level=level))
+    for named in scan.shared(op_names.named_ops):
+        hits += _at_named_op(scan, named)
     for journey in scan.shared(journeys):
-        hits += [*_misplaced(journey), *map(_at_exit, journey.exits), *map(_at_loss, journey.losses)]
+        hits += _misplaced(journey)
+        hits += map(_at_exit, journey.exits)
+        hits += map(_at_loss, journey.losses)
         hits += _at_source(scan, journey)
     hits += _handed_on(scan)
-    # One finding a place, and an error before a warning.
-    hits.sort(key=lambda hit: hit.level == "warning")
-    return iter({hit.where: hit for hit in reversed(hits)}.values())
+    return _one_for_each_place(hits)
+
+
+def _one_for_each_place(hits: list[Hit]) -> Iterator[Hit]:
+    """Keep the first error at each place, or else the first warning."""
+    places = set()
+    for hit in sorted(hits, key=lambda hit: hit.level == "warning"):
+        if hit.where not in places:
+            places.add(hit.where)
+            yield hit
 
 
 def _handed_on(scan: Scan) -> Iterator[Hit]:
@@ -45,63 +56,69 @@ def _handed_on(scan: Scan) -> Iterator[Hit]:
 
 
 def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:
-    module, call, name = named.module, named.argument.call, spelling(named.argument.callee)
     if named.is_rewritable:
         return
+    call = named.argument.call
     if not named.callee.endswith("Partial"):
-        hit = Hit(module, call, f"AVG can be passed to `{name}`, for which no helper fits", _DIVIDE)
-    elif not is_only_looked_at(scan.references, module, call):
+        message = f"AVG can be passed to `{spelling(named.argument.callee)}`, for which no helper fits"
+        advice = _DIVIDE
+    elif not is_only_looked_at(scan.references, named.module, call):
         message = "a `Partial` placement of AVG sends AVG to the backend when the tensor is redistributed"
-        hit = Hit(module, call, message, 'divide the local tensor by the mesh\'s size, and use Partial("sum")')
+        advice = 'divide the local tensor by the mesh\'s size, and use Partial("sum")'
     else:
         return
-    is_sure = named.is_written or names.functional(named.callee)
-    yield hit if is_sure else hit._replace(message=f"this op is not known, and {hit.message}", level="warning")
+    if named.is_written or names.functional(named.callee):
+        yield Hit(named.module, call, message, advice)
+    else:
+        yield Hit(named.module, call, f"this op is not known, and {message}", advice, level="warning")
 
 
 def _misplaced(journey: Journey) -> Iterator[Hit]:
-    for _, module, call, held, callee, argument in journey.sinks if journey.is_known else ():
-        collective = names.collective(callee or "")
-        if (
-            collective
-            and argument
-            and held.is_sure
-            and not held.table
-            and not names.may_be_the_op(argument, collective)
-        ):
-            yield Hit(module, call, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
+    if not journey.is_known:
+        return
+    for fact in journey.sinks:
+        collective = names.collective(fact.callee)
+        is_avg_itself = fact.held.is_sure and not fact.held.table
+        if collective and fact.argument and is_avg_itself and not names.may_be_the_op(fact.argument, collective):
+            yield Hit(fact.module, fact.node, "AVG reaches a torch collective, but not as its op", _FOLLOW_BY_HAND)
 
 
 def _at_exit(fact: Fact) -> Hit:
-    module, _, name = (fact.detail or "").rpartition(".")
-    if fact.use is Use.PASSED and name in helper_names():
+    module, _, name = fact.callee.rpartition(".")
+    if name in helper_names():
         message = f"AVG is passed to `{name}` of {module}, which is not the configured helper"
         return Hit(fact.module, fact.node, message, f"pass `--helper {module}`", level="warning")
-    return Hit(fact.module, fact.node, f"AVG {_cause(fact)}", USE_HELPERS)
+    return Hit(fact.module, fact.node, f"AVG {_cause(fact)}, and avgfix cannot rewrite that", USE_HELPERS)
 
 
 def _at_loss(fact: Fact) -> Hit:
-    subject = "AVG" if fact.held.is_sure else "AVG, if it comes this way,"
-    advice = "`apply` fixes the package's own collectives. If it reaches no other library's, suppress this finding"
-    return Hit(fact.module, fact.node, f"{subject} {_cause(fact)}", advice, level="warning")
+    if fact.held.is_sure:
+        message = f"`check` cannot follow AVG from here: it {_cause(fact)}"
+    else:
+        message = f"this value may be AVG, and `check` cannot follow it: it {_cause(fact)}"
+    advice = (
+        "make sure that it reaches no collective of another library, then suppress this finding. "
+        "`apply` takes care of the collectives in this package"
+    )
+    return Hit(fact.module, fact.node, message, advice, level="warning")
 
 
 def _cause(fact: Fact) -> str:
     if fact.use is Use.LOST:
-        return str(fact.detail)
+        return fact.cause
     if fact.use is Use.STORED:
         return "is set on the options of a ProcessGroup method"
     if not fact.argument:
-        return "is used in a way that cannot be followed"
-    if not fact.detail or fact.detail.startswith((".", "builtins.")):
-        return f"is passed to `{spelling(fact.argument.callee)}`, which cannot be followed"
-    return f"is passed to `{fact.detail}`, which avgfix cannot rewrite"
+        return "is used in an unusual way"
+    if not fact.callee or fact.callee.startswith((".", "builtins.")):
+        return f"is passed to `{spelling(fact.argument.callee)}`"
+    return f"is passed to `{fact.callee}`"
 
 
 def _at_source(scan: Scan, journey: Journey) -> Iterator[Hit]:
     module, node = journey.source
     node = module.call_around(node) or node
-    ends = [fact for fact in journey.sinks if not names.is_helper(fact.detail or "")] + journey.exits
+    ends = [fact for fact in journey.sinks if not names.is_helper(fact.callee)] + journey.exits
     for fact in (*ends, *journey.losses):
         if not scan.is_checked(fact.module):
             place = f"{scan.display(fact.module.path)}:{getattr(fact.node, 'lineno', 1)}"

@@ -9,7 +9,7 @@ from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import Function, last_name, text_of
+from avgfix.analysis.syntax.nodes import Function, calls_in, last_name, text_of
 from avgfix.analysis.torch_api import names
 
 _HELPER_CALL = word("all_reduce_avg", needle=b"vg")
@@ -29,9 +29,10 @@ def find(scan: Scan) -> Iterator[Hit]:
 
 def _averaging_calls(scan: Scan) -> Iterator[Place]:
     """Yield the calls that average, whether they have been rewritten or not."""
-    for sink in (fact for journey in scan.shared(journeys) for fact in journey.sinks):
-        if not names.functional(sink.detail or ""):
-            yield Place(sink.module, sink.node)
+    for journey in scan.shared(journeys):
+        for sink in journey.sinks:
+            if not names.functional(sink.callee):
+                yield Place(sink.module, sink.node)
     for module in scan.modules(_HELPER_CALL):
         for reader, node in scan.references.spelled("all_reduce_avg", module):
             if (call := reader.call_of(node)) and any(map(names.is_helper, scan.resolver.names(reader, node))):
@@ -53,11 +54,13 @@ def _covers_some_devices_only(module: Module, branch: ast.If) -> bool:
 
 
 def _has_fallback(module: Module, branch: ast.If) -> bool:
-    first = last = branch
+    """Tell whether the other devices get a branch of their own: before, after or beside this one."""
+    first = branch  # of the chain of `if` and `elif`
     while isinstance(outer := module.parent[first], ast.If) and outer.orelse == [first]:
         first = outer
         if _excludes_a_device(first.test):
             return True
+    last = branch
     while len(last.orelse) == 1 and isinstance(inner := last.orelse[0], ast.If) and _names_a_device(inner.test):
         last = inner
     if any(not isinstance(statement, ast.Pass) for statement in last.orelse):
@@ -69,14 +72,14 @@ def _has_fallback(module: Module, branch: ast.If) -> bool:
 
 
 def _reduces(statements: Iterable[ast.stmt]) -> bool:
-    calls = (node for statement in statements for node in ast.walk(statement) if isinstance(node, ast.Call))
-    return any("reduce" in last_name(call) for call in calls)
+    return any("reduce" in last_name(call) for call in calls_in(*statements))
 
 
 def _names_a_device(test: ast.expr) -> bool:
     """Tell whether a test holds only on certain devices."""
     if isinstance(test, ast.BoolOp):
-        return (any if isinstance(test.op, ast.And) else all)(map(_names_a_device, test.values))
+        verdicts = map(_names_a_device, test.values)
+        return any(verdicts) if isinstance(test.op, ast.And) else all(verdicts)
     if isinstance(test, ast.Compare):
         return isinstance(test.ops[0], (ast.Eq, ast.In, ast.Is)) and _compares_devices(test)
     if isinstance(test, ast.Call) and isinstance(test.func, ast.Attribute):
@@ -94,8 +97,13 @@ def _excludes_a_device(test: ast.expr) -> bool:
 
 
 def _compares_devices(test: ast.expr) -> bool:
-    words = (text_of(node) or (last_name(node) if last_name(node).isupper() else "") for node in ast.walk(test))
-    return any(map(_DEVICE.fullmatch, words))
+    """Look for a device's name, as in `"cuda"` or `Backend.NCCL`."""
+    for node in ast.walk(test):
+        if last_name(node).isupper() and _DEVICE.fullmatch(last_name(node)):
+            return True
+        if _DEVICE.fullmatch(text_of(node) or ""):
+            return True
+    return False
 
 
 RULE = Rule(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import re
-from itertools import takewhile
 
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import Argument, arguments_of
@@ -18,27 +17,32 @@ _REDUCES = re.compile("|".join(names.TELLING_COLLECTIVES))
 
 def shares_one_op(scan: Scan, module: Module, op: Argument) -> bool:
     """Tell whether all the collectives in each such block around a call spell their op alike. True if there is none."""
-    around = takewhile(lambda node: not isinstance(node, Function), module.ancestors(op.call))
-    for block in (node for node in around if isinstance(node, ast.With) and _coalesces(scan, module, node)):
-        if (spelled := module.memo.get((block, "ops"))) is None:
-            calls = (node for statement in block.body for node in ast.walk(statement) if isinstance(node, ast.Call))
-            module.memo[block, "ops"] = spelled = {text for call in calls for text in _ops(scan, module, block, call)}
-        if len(spelled) > 1 or None in spelled:
-            return False
+    for outer in module.ancestors(op.call):
+        if isinstance(outer, Function):
+            break
+        if isinstance(outer, ast.With) and _coalesces(scan, module, outer):
+            spelled = _ops_in(scan, module, outer)
+            if len(spelled) > 1 or None in spelled:
+                return False
     return True
+
+
+def _ops_in(scan: Scan, module: Module, block: ast.With) -> set[str | None]:
+    if (block, "ops") not in module.memo:
+        module.memo[block, "ops"] = {op for call in calls_in(*block.body) for op in _ops(scan, module, block, call)}
+    spelled: set[str | None] = module.memo[block, "ops"]
+    return spelled
 
 
 def _coalesces(scan: Scan, module: Module, block: ast.With) -> bool:
     managers = [item.context_expr for item in block.items]
     managers += [call for call in module.calls_of("enter_context") if block in module.ancestors(call)]
-    for manager in managers:  # grows, as variables are traced to what they were assigned
+    for manager in managers:  # it grows, as variables are traced to what they were assigned
         if isinstance(manager, ast.Name):
-            values = map(module.assigned_to, scan.resolver.bindings(module, manager))
+            values = scan.resolver.assigned(module, manager).values()
             managers += [value for value in values if value and value not in managers]
-    callees = (node.func for manager in managers for node in ast.walk(manager) if isinstance(node, ast.Call))
-    return any(
-        name.endswith("._coalescing_manager") for callee in callees for name in scan.resolver.names(module, callee)
-    )
+    callees = (name for call in calls_in(*managers) for name in scan.resolver.names(module, call.func))
+    return any(name.endswith("._coalescing_manager") for name in callees)
 
 
 def _ops(scan: Scan, module: Module, block: ast.With, call: ast.Call) -> set[str | None]:

@@ -25,11 +25,15 @@ USE_HELPERS = "use one of the plugin's helpers, or SUM and a division by the gro
 
 
 class Obstacle(NamedTuple):
+    """Why a call needs a person."""
+
     message: str
     advice: str
 
 
 class Sink(NamedTuple):
+    """A call of one of torch's collectives whose op can be AVG."""
+
     module: Module
     argument: Argument
     collective: Collective
@@ -46,12 +50,13 @@ class Sink(NamedTuple):
 
 def sinks(scan: Scan) -> list[Sink]:
     found: dict[ast.Call, Sink] = {}
-    for fact in (fact for journey in scan.shared(journeys) for fact in journey.sinks):
-        argument, collective = fact.argument, names.collective(fact.detail or "")
-        if argument and collective and names.may_be_the_op(argument, collective):
-            sink = _sink(scan, fact.module, argument, collective)
-            if sink.is_written or argument.call not in found:
-                found[argument.call] = sink
+    for journey in scan.shared(journeys):
+        for fact in journey.sinks:
+            collective = names.collective(fact.callee)
+            if fact.argument and collective and names.may_be_the_op(fact.argument, collective):
+                sink = _sink(scan, fact.module, fact.argument, collective)
+                if sink.is_written or fact.argument.call not in found:
+                    found[fact.argument.call] = sink
     for sink in _with_unknown_ops(scan):
         found.setdefault(sink.argument.call, sink._replace(is_reached=False))
     return list(found.values())
@@ -125,8 +130,7 @@ def _assignments(scan: Scan, module: Module, callee: ast.expr) -> list[Place]:
     if not isinstance(callee, ast.Name) or any(not module.call_of(use) for use in module.loads[callee.id]):
         return []  # the variable may be compared with torch's function
     found = []
-    for binding in scan.resolver.bindings(module, callee):
-        value = module.assigned_to(binding)
+    for value in scan.resolver.assigned(module, callee).values():
         if value and _is_collective(scan, module, value):
             found.append(Place(module, value))
         elif not value or not all(isinstance(item, Defined) for item in scan.resolver.values(module, value)):

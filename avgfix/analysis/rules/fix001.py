@@ -45,21 +45,28 @@ def _unserved(scan: Scan, module: Module, alias: ast.alias, path: str) -> Iterat
     try:
         copy = scan.project.load(path)
     except FileError:
-        return  # reported with the copy
-    is_whole = alias.name.rpartition(".")[2] in (COPY, "*")
-    faults: list[tuple[ast.AST, str]] = []
-    for helper in sorted(helper_names()) if is_whole else [alias.name]:
-        uses = [*module.loads.get(alias.asname or helper, ()), *module.attribute_reads(helper)]
-        for use in (use for use in uses if any(map(is_helper, scan.resolver.names(module, use)))):
-            outer = module.call_around(use)
-            call = module.call_of(use) or (outer if outer and last_name(outer) == "partial" else None)
+        return  # it is reported with the copy
+    imports_them_all = alias.name.rpartition(".")[2] in (COPY, "*")
+    helpers = sorted(helper_names()) if imports_them_all else [alias.name]
+    for helper in helpers:
+        for use in [*module.loads.get(alias.asname or helper, ()), *module.attribute_reads(helper)]:
+            if not any(map(is_helper, scan.resolver.names(module, use))):
+                continue
+            call = _call_or_partial(module, use)
             keywords = [keyword.arg for keyword in call.keywords if keyword.arg] if call else []
-            faults += [(call or use, lack) for lack in lacking(scan.resolver, copy, {helper: keywords})]
-    if not faults:
-        return
-    advice, fixes = ("refresh it", (Fix(Action.COPY, path),)) if can_be_refreshed(copy) else (_KEEP_EDITS, ())
-    for node, lack in faults:
-        yield Hit(module, node, f"this needs {lack}, which the plugin's copy {scan.display(path)} lacks", advice, fixes)
+            for lack in lacking(scan.resolver, copy, {helper: keywords}):
+                message = f"this needs {lack}, which the plugin's copy {scan.display(path)} lacks"
+                if can_be_refreshed(copy):
+                    yield Hit(module, call or use, message, "refresh it", (Fix(Action.COPY, path),))
+                else:
+                    yield Hit(module, call or use, message, _KEEP_EDITS)
+
+
+def _call_or_partial(module: Module, function: ast.AST) -> ast.Call | None:
+    if call := module.call_of(function):
+        return call
+    outer = module.call_around(function)
+    return outer if outer and last_name(outer) == "partial" else None
 
 
 def can_be_refreshed(copy: Module) -> bool:
@@ -72,23 +79,31 @@ def lacking(resolver: Resolver, provider: Module, needs: Mapping[str, Iterable[s
     """Name the helpers that a module does not have, and the keywords that those it has do not take."""
     for helper, keywords in sorted(needs.items()):
         bindings = resolver.exports(provider, helper)
-        yield from () if bindings else [f"`{helper}`"]
-        for signature in (node.args for node in bindings if isinstance(node, ast.FunctionDef) and not node.args.kwarg):
-            taken = {parameter.arg for parameter in (*signature.args, *signature.kwonlyargs)}
-            yield from (f"`{helper}({keyword}=...)`" for keyword in sorted(set(keywords) - taken))
+        if not bindings:
+            yield f"`{helper}`"
+        for function in bindings:
+            if isinstance(function, ast.FunctionDef) and not function.args.kwarg:
+                taken = {parameter.arg for parameter in (*function.args.args, *function.args.kwonlyargs)}
+                for keyword in sorted(set(keywords) - taken):
+                    yield f"`{helper}({keyword}=...)`"
 
 
 def _imported_copy(project: Project, module: Module, alias: ast.alias) -> str | None:
+    """Return the path that an import's copy of the plugin must have, if it imports one from the tree."""
     statement = module.parent[alias]
-    parts = [*(getattr(statement, "module", None) or "").split("."), *alias.name.split(".")]
+    source = getattr(statement, "module", None) or ""
+    parts = [part for part in f"{source}.{alias.name}".split(".") if part]
     if COPY not in parts:
         return None
-    package = [part for part in parts[: parts.index(COPY)] if part]
+    package = parts[: parts.index(COPY)]
+    folder = None
     if level := getattr(statement, "level", 0):
-        folder: str | None = os.path.normpath(os.path.join(module.path, *[os.pardir] * level, *package))
-    else:
-        folder = project.locate(os.path.dirname(module.path), ".".join(package)) if package else None
-    return os.path.join(folder, f"{COPY}.py") if folder and os.path.isdir(folder) else None
+        folder = os.path.normpath(os.path.join(module.path, *[os.pardir] * level, *package))
+    elif package:
+        folder = project.locate(os.path.dirname(module.path), ".".join(package))
+    if not (folder and os.path.isdir(folder)):
+        return None
+    return os.path.join(folder, f"{COPY}.py")
 
 
 def _check_copy(module: Module) -> Iterator[Hit]:

@@ -6,6 +6,7 @@ from avgfix.analysis.rules.scan import Scan
 from avgfix.errors import FileError
 
 _SUPPRESSION = Trigger(b"vg", rb"avgfix[ \t]*:[ \t]*ignore")
+_NAME_A_CODE = "name a code, as in `# avgfix: ignore[AVG004] reason`"
 
 
 def find(scan: Scan) -> Iterator[Hit]:
@@ -16,9 +17,10 @@ def find(scan: Scan) -> Iterator[Hit]:
             scan.project.fail(error)
             continue
         for unused in (suppression for suppression in suppressions if not suppression.used):
-            if unused.code not in scan.codes:
-                message = f"this suppression names {f'the unknown code {unused.code}' if unused.code else 'no code'}"
-                yield Hit(module, unused.span, message, "name a code, as in `# avgfix: ignore[AVG004] reason`")
+            if not unused.code:
+                yield Hit(module, unused.span, "this suppression names no code", _NAME_A_CODE)
+            elif unused.code not in scan.codes:
+                yield Hit(module, unused.span, f"this suppression names the unknown code {unused.code}", _NAME_A_CODE)
             elif scan.codes[unused.code] and unused.code != RULE.code:
                 yield Hit(module, unused.span, f"there is no {unused.code} to suppress here", "remove the suppression")
 

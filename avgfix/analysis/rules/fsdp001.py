@@ -1,38 +1,43 @@
 import ast
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action
+from avgfix.analysis.findings import Action, Level
 from avgfix.analysis.rules import sharding
 from avgfix.analysis.rules.force_sum import State
 from avgfix.analysis.rules.rule import Hit, Rule, fix
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.syntax.nodes import last_name
-from avgfix.analysis.torch_api.table import FORCE_SUM
+from avgfix.analysis.torch_api.table import FORCE_SUM, SHARDERS
 
 
 def find(scan: Scan) -> Iterator[Hit]:
     shards = scan.shared(sharding.sharding)
-    for (module, call), origin in shards.calls.items():
+    for (module, call), provider in shards.calls.items():
         assert isinstance(call, ast.Call)
         state = shards.settings[call].state
-        name = "fully_shard" if isinstance(call.func, ast.Call) else last_name(call) or "fully_shard"
+        name = _name_of(call)
         if state is State.ABSENT:
-            message = f"`{name}` leaves FSDP2 to reduce this module's gradients with AVG"
-            if origin is not sharding.Origin.TORCH:
-                message = (
-                    f"`{name}` may be FSDP2's, which reduces gradients with AVG. If it is not, the fix does nothing"
-                )
+            if provider is sharding.Provider.TORCH:
+                message = f"`{name}` leaves FSDP2 to reduce this module's gradients with AVG"
+            else:
+                message = f"`{name}` may be FSDP2's, which reduces gradients with AVG. If not, the fix does nothing"
+            is_another_librarys = provider is sharding.Provider.LIBRARY and scan.resolver.names(module, call.func)
+            level: Level = "warning" if is_another_librarys else "error"
             fixes = (fix(Action.FOLLOW, module, call, FORCE_SUM),)
-            is_another_librarys = origin is sharding.Origin.LIBRARY and bool(scan.resolver.names(module, call.func))
-            yield Hit(
-                module, call, message, f"call `{FORCE_SUM}` on it", fixes, "warning" if is_another_librarys else None
-            )
+            yield Hit(module, call, message, f"call `{FORCE_SUM}` on it", fixes, level)
         elif state is State.OFF:
             message = f"`{name}` is followed by a call that can turn force-sum off, and FSDP2 then reduces with AVG"
             yield Hit(module, call, message, f"remove that call of `{FORCE_SUM}`, or pass it True")
         elif state is State.DELEGATED:
             message = f"`{name}` is followed by a `{FORCE_SUM}` that is not the configured helper's"
             yield Hit(module, call, message, "name its module with `--helper`", level="warning")
+
+
+def _name_of(call: ast.Call) -> str:
+    """Return the callee's name or, for a computed one, that of the usual sharder."""
+    if isinstance(call.func, ast.Name | ast.Attribute):
+        return last_name(call)
+    return SHARDERS[0].name
 
 
 RULE = Rule(

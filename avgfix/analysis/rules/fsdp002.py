@@ -20,39 +20,51 @@ def find(scan: Scan) -> Iterator[Hit]:
         # A call that FSDP001 has seen for itself is reported there.
         calls = [fact for fact in item.calls if (fact.module, fact.node) not in shards.calls]
         calls = [fact for fact in calls if shards.settings[fact.node].state is not State.ON]
-        is_used = item.calls or item.is_wrapped or (item.is_inspected and (item.is_identified or not item.is_kept))
-        if is_used and not (calls or item.escapes):
+        if _has_a_known_use(item) and not (calls or item.escapes):
             continue
-        level: Level | None = None if item.origin is sharding.Origin.TORCH else "warning"
+        level: Level = "error" if item.provider is sharding.Provider.TORCH else "warning"
         outer = module.parent[node]
         is_delegated = calls and all(shards.settings[fact.node].state is State.DELEGATED for fact in calls)
-        if is_delegated or (
-            isinstance(outer, ast.Call) and is_imported_as(scan.resolver, module, outer.func, _WRAPPER)
-        ):
+        has_other_wrapper = isinstance(outer, ast.Call) and is_imported_as(scan.resolver, module, outer.func, _WRAPPER)
+        if is_delegated or has_other_wrapper:
             message = "force-sum is left to a function that has a helper's name, but is not the configured helper"
             yield Hit(module, node, message, "name its module with `--helper`", level="warning")
-        elif fixes := _fixes(scan, item, calls):
-            is_wrapped = fixes[0].action is Action.WRAP
-            advice = f"hand on `{_WRAPPER}(...)` instead" if is_wrapped else f"call `{FORCE_SUM}` after each call of it"
-            yield Hit(module, node, _MESSAGE, advice, fixes, level)
+            continue
+        fixes = _fixes(scan, item, calls)
+        if not fixes:
+            advice = f"call `{FORCE_SUM}` on each module that it shards"
+        elif fixes[0].action is Action.WRAP:
+            advice = f"hand on `{_WRAPPER}(...)` instead"
         else:
-            yield Hit(module, node, _MESSAGE, f"call `{FORCE_SUM}` on each module that it shards", level=level)
+            advice = f"call `{FORCE_SUM}` after each call of it"
+        yield Hit(module, node, _MESSAGE, advice, fixes, level)
+
+
+def _has_a_known_use(item: sharding.HandOn) -> bool:
+    """A sharder with no known use is there for code outside the tree."""
+    if item.calls or item.is_wrapped:
+        return True
+    return item.is_inspected and (item.is_identified or not item.is_kept)
 
 
 def _fixes(scan: Scan, item: sharding.HandOn, calls: list[Fact]) -> tuple[Fix, ...]:
     """Fix the calls that the sharder reaches. A wrapper is the last resort, since it is not the same object."""
     is_within_reach = all(fact.module.path in scan.project.files.targets for fact in (*calls, *item.escapes))
-    at_calls = tuple(fix(Action.FOLLOW, fact.module, fact.node, FORCE_SUM) for fact in calls)
-    is_as_sure = all(fact.held.is_sure for fact in calls)
-    if calls and is_within_reach and is_as_sure and not item.escapes:
-        return at_calls
+    fixes = [fix(Action.FOLLOW, fact.module, fact.node, FORCE_SUM) for fact in calls]
+    if calls and is_within_reach and all(fact.held.is_sure for fact in calls) and not item.escapes:
+        return tuple(fixes)
     if not item.is_identified:
-        return (fix(Action.WRAP, *item.place, _WRAPPER),) if item.can_be_wrapped and _can_wrap(item.place.node) else ()
+        if item.can_be_wrapped and _can_wrap(item.place.node):
+            return (fix(Action.WRAP, *item.place, _WRAPPER),)
+        return ()
+    if not is_within_reach:
+        return ()
     # The test of identity must see the real function, so wrap it only where it leaves the tree.
-    exits = [(fact, fact.argument.node if fact.argument else fact.node) for fact in item.escapes]
-    if is_within_reach and all(fact.argument and not fact.held.table and _can_wrap(node) for fact, node in exits):
-        return at_calls + tuple(fix(Action.WRAP, fact.module, node, _WRAPPER) for fact, node in exits)
-    return ()
+    for fact in item.escapes:
+        if not fact.argument or fact.held.table or not _can_wrap(fact.argument.node):
+            return ()
+        fixes.append(fix(Action.WRAP, fact.module, fact.argument.node, _WRAPPER))
+    return tuple(fixes)
 
 
 def _can_wrap(node: ast.AST) -> bool:

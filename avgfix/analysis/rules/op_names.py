@@ -27,9 +27,9 @@ class NamedOp(NamedTuple):
 
 
 def near_an_avg(scan: Scan) -> list[Place]:
-    """List the reads of such functions, if "avg" is about."""
+    """List the reads of such functions, if the package has the string "avg" or the name AVG anywhere."""
     paths = scan.paths(*TRIGGERS)
-    if not paths or not _is_avg_about(scan, paths[0]):
+    if not paths or not _has_avg_anywhere(scan, paths[0]):
         return []
     return [place for module in scan.project.modules(paths) for place in _reads(scan, module)]
 
@@ -50,16 +50,21 @@ def named_ops(scan: Scan) -> list[NamedOp]:
 def _reads(scan: Scan, module: Module) -> Iterator[Place]:
     """Yield the reads of such functions and of their modules, also in the files that import them from this one."""
     for alias in module.aliases:
-        if names.takes_op_by_name(f"{getattr(module.parent[alias], 'module', None) or 'torch'}.{alias.name}"):
-            for name in (*names.FUNCTIONAL, "Partial") if alias.name == "*" else ():
+        statement = module.parent[alias]
+        source = getattr(statement, "module", None) or "torch"
+        if not names.takes_op_by_name(f"{source}.{alias.name}"):
+            continue
+        if alias.name == "*":
+            for name in (*names.FUNCTIONAL, "Partial"):
                 yield from scan.references.spelled(name, module)
-            if alias.asname or isinstance(module.parent[alias], ast.ImportFrom):
-                yield from (place for place, _ in scan.references.readers(Place(module, alias)))
-    for name in [name for name in module.attributes if names.takes_op_by_name(f"torch.{name}")]:
-        yield from scan.references.spelled(name, module)
+        if alias.asname or isinstance(statement, ast.ImportFrom):
+            yield from (place for place, _ in scan.references.readers(Place(module, alias)))
+    for name in list(module.attributes):
+        if names.takes_op_by_name(f"torch.{name}"):
+            yield from scan.references.spelled(name, module)
 
 
-def _is_avg_about(scan: Scan, near: str) -> bool:
+def _has_avg_anywhere(scan: Scan, near: str) -> bool:
     """Tell whether the code around a file has the string "avg" or the name AVG, or picks ops from torch's class."""
     if any(journey.is_known for journey in scan.shared(journeys)):
         return True

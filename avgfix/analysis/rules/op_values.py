@@ -14,9 +14,11 @@ from avgfix.analysis.torch_api import names
 
 def possible_ops(scan: Scan, module: Module, argument: Argument) -> set[str | None]:
     """Return their names in lower case, with None among them if there may be others."""
-    found: set[str | None] = set() if argument.is_placed else {None}
+    found: set[str | None] = set()
+    if not argument.is_placed:
+        found.add(None)
     pending: list[ast.AST] = [argument.node]
-    for node in pending:
+    for node in pending:  # it grows
         further: list[ast.expr | None] = []
         match node:
             case ast.Constant(value):
@@ -33,19 +35,21 @@ def possible_ops(scan: Scan, module: Module, argument: Argument) -> set[str | No
                 further = _assigned(scan, module, node)
             case _:
                 further = [None]
-        found.update(None for value in further if value is None)
+        if None in further:
+            found.add(None)
         pending += [value for value in further if value and value not in pending]
     return found
 
 
 def _assigned(scan: Scan, module: Module, variable: ast.Name) -> list[ast.expr | None]:
+    """List what a variable can hold, with None for a value that the file does not show."""
     values: list[ast.expr | None] = []
-    for binding in scan.resolver.bindings(module, variable):
+    for binding, value in scan.resolver.assigned(module, variable).items():
         parent = module.parent[binding]
         if isinstance(parent, ast.arguments):
             values += [default_of(parent, binding), None]
         else:
-            values.append(module.assigned_to(binding))
+            values.append(value)
         if module.owner(binding) is module.tree and _may_be_set_from_outside(scan, module, variable.id):
             values.append(None)
     return values or [None]

@@ -26,6 +26,8 @@ class Hit(NamedTuple):
 
 
 class Rule(NamedTuple):
+    """One kind of finding: how to find it, and what the manual and `explain` say of it."""
+
     code: str
     title: str
     why: str

@@ -22,6 +22,8 @@ def references_for(project: Project) -> References:
 
 @dataclass
 class Scan:
+    """One region as the rules see it. It keeps what several rules need, so that this is worked out once."""
+
     project: Project
     triggered: Mapping[str, list[Trigger]]  # this region's files that hold a trigger
     checked_units: set[str]

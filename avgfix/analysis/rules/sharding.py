@@ -25,7 +25,7 @@ _LOOKS_UP = re.compile(r"^(getattr|attrgetter|vars|globals|__dict__)$|import")
 _PATH_OF_A_MODULE = r"(?:torch|torch_npu|verl)[\w.]*[.:]"
 
 
-class Origin(IntEnum):
+class Provider(IntEnum):
     """Whose sharder a value is."""
 
     UNKNOWN = 1  # only its name suggests that it is one, so its calls are fixed and nothing else is reported
@@ -38,7 +38,7 @@ class HandOn:
     """A place where the sharder goes further than a variable, and what becomes of it from there."""
 
     place: Place
-    origin: Origin
+    provider: Provider
     can_be_wrapped: bool = True  # the place is the sharder itself
     calls: list[Fact] = field(default_factory=list)
     escapes: list[Fact] = field(default_factory=list)
@@ -50,34 +50,36 @@ class HandOn:
 
 @dataclass
 class Sharding:
-    calls: dict[Place, Origin] = field(default_factory=dict)  # those that no hand-on answers for
+    calls: dict[Place, Provider] = field(default_factory=dict)  # those that no hand-on answers for
     hand_ons: list[HandOn] = field(default_factory=list)
     settings: dict[ast.AST, Setting] = field(default_factory=dict)  # for every call of either kind
 
 
 def sharding(scan: Scan) -> Sharding:
-    result, sources = Sharding(), list(_sources(scan))
-    for origin in Origin:  # the surest comes last, and wins
-        _follow_variables(scan, [place for place, own in sources if own is origin], origin, result)
+    result = Sharding()
+    sources = list(_sources(scan))
+    for provider in Provider:  # the surest comes last, and wins
+        _follow_variables(scan, [place for place, own in sources if own is provider], provider, result)
     result.hand_ons = list({item.place: item for item in result.hand_ons}.values())
+    reached = [Place(fact.module, fact.node) for item in result.hand_ons for fact in item.calls]
     by_module = defaultdict(list)
-    for module, call in (*result.calls, *(fact[1:3] for item in result.hand_ons for fact in item.calls)):
+    for module, call in (*result.calls, *reached):
         assert isinstance(call, ast.Call)
         by_module[module].append(call)
     for module, calls in by_module.items():
         result.settings.update(settings(scan.resolver, module, calls).items())
-    for fact in (fact for item in result.hand_ons for fact in item.calls):
-        if result.settings[fact.node].state is State.OFF:  # no fix at the hand-on would help
-            result.calls[Place(fact.module, fact.node)] = Origin.TORCH
+    for place in reached:
+        if result.settings[place.node].state is State.OFF:  # no fix at the hand-on would help
+            result.calls[place] = Provider.TORCH
     return result
 
 
-def _follow_variables(scan: Scan, sources: list[Place], origin: Origin, result: Sharding) -> None:
+def _follow_variables(scan: Scan, sources: list[Place], provider: Provider, result: Sharding) -> None:
     """Note the sharder's own calls, and follow each hand-on by itself."""
     handed_on = []
 
     def stays_in_a_variable(carry: Carry) -> bool:
-        if origin is Origin.UNKNOWN or _is_called_or_named(carry.module, carry.node):
+        if provider is Provider.UNKNOWN or _is_called_or_named(carry.module, carry.node):
             return True
         handed_on.append(Place(carry.module, carry.node))
         return False
@@ -85,16 +87,16 @@ def _follow_variables(scan: Scan, sources: list[Place], origin: Origin, result: 
     flow = Flow(scan.references, stays_in_a_variable)
     for place in sources:
         if isinstance(place.node, ast.Dict):  # it names the sharder for a loader, as Hydra's `_target_` does
-            result.hand_ons.append(HandOn(place, origin, can_be_wrapped=False))
+            result.hand_ons.append(HandOn(place, provider, can_be_wrapped=False))
         else:
             flow.add(*place)
-    for fact in _facts(flow, origin):
+    for fact in _facts(flow, provider):
         place = Place(fact.module, fact.node)
-        if fact.use is Use.LOST and origin is not Origin.UNKNOWN:
-            result.hand_ons.append(HandOn(place, origin, can_be_wrapped=False, escapes=[fact]))
-        elif fact.use is Use.CALLED and (origin is Origin.TORCH or _has_arguments(fact.node)):
-            result.calls[place] = origin
-    items = [_follow(scan, HandOn(place, origin)) for place in handed_on]
+        if fact.use is Use.LOST and provider is not Provider.UNKNOWN:
+            result.hand_ons.append(HandOn(place, provider, can_be_wrapped=False, escapes=[fact]))
+        elif fact.use is Use.CALLED and (provider is Provider.TORCH or _has_arguments(fact.node)):
+            result.calls[place] = provider
+    items = [_follow(scan, HandOn(place, provider)) for place in handed_on]
     is_identified = any(item.is_identified for item in items)
     for item in items:
         # A sharder that is lost may turn up in any such test.
@@ -106,14 +108,19 @@ def _has_arguments(call: ast.AST) -> bool:
     return isinstance(call, ast.Call) and bool(call.args or call.keywords)
 
 
-def _facts(flow: Flow, origin: Origin) -> Iterator[Fact]:
+def _facts(flow: Flow, provider: Provider) -> Iterator[Fact]:
+    """Yield a flow's facts, and go on through the attributes and items that are the sharder again."""
     for fact in flow:
         if fact.use is not Use.OPENED:
             yield fact
-        elif fact.detail in ("__call__", "__wrapped__", "func") or (fact.detail is None and origin < Origin.TORCH):
-            flow.add(fact.module, fact.node, fact.held)  # a loader may return a tuple
+            continue
+        may_be_a_loaders_tuple = fact.attribute is None and provider is not Provider.TORCH
+        if fact.attribute in ("__call__", "__wrapped__", "func") or may_be_a_loaders_tuple:
+            flow.add(fact.module, fact.node, fact.held)
+        elif fact.attribute in (None, ITERATED, "send", "throw"):
+            yield fact._replace(use=Use.LOST)
         else:
-            yield fact._replace(use=Use.LOST) if fact.detail in (None, ITERATED, "send", "throw") else fact
+            yield fact
 
 
 def _is_called_or_named(module: Module, node: ast.AST) -> bool:
@@ -134,32 +141,32 @@ def _follow(scan: Scan, item: HandOn) -> HandOn:
         item.is_kept |= isinstance(parent, ast.Assign | ast.AnnAssign | ast.Return | ast.arguments)
         return True
 
-    for fact in _facts(Flow(scan.references, note_if_kept).add(*item.place), item.origin):
-        callee = (fact.detail or "") if fact.use is Use.PASSED else ""
+    for fact in _facts(Flow(scan.references, note_if_kept).add(*item.place), item.provider):
+        is_wrapped = names.is_helper(fact.callee)
         item.is_identified |= fact.use is Use.IDENTIFIED
-        item.is_wrapped |= names.is_helper(callee)
+        item.is_wrapped |= is_wrapped
         if fact.use is Use.CALLED:
             item.calls.append(fact)
-        elif fact.use in (Use.LOST, Use.PASSED) and not (callee.startswith(_INSPECTORS) or names.is_helper(callee)):
+        elif fact.use in (Use.LOST, Use.PASSED) and not (is_wrapped or fact.callee.startswith(_INSPECTORS)):
             item.escapes.append(fact)
         elif fact.use is not Use.STORED:
             item.is_inspected = True
     return item
 
 
-def _sources(scan: Scan) -> Iterator[tuple[Place, Origin]]:
+def _sources(scan: Scan) -> Iterator[tuple[Place, Provider]]:
     for name, sharder in names.SHARDERS.items():
         for module in scan.modules(triggers.SHARDERS[name]):
             # A file that imports a common word from this one need not hold the trigger, so it is sought from here.
             for place in scan.references.spelled(name, module, is_exported=sharder.is_common_word):
-                if origin := _judge(scan, place):
-                    yield place, origin
+                if provider := _judge(scan, place):
+                    yield place, provider
     for name in names.TELLING_SHARDERS:
         for module in scan.modules(triggers.SHARDERS[name]):
             yield from _loaded_by_name(scan, module, name)
 
 
-def _judge(scan: Scan, read: Place) -> Origin | None:
+def _judge(scan: Scan, read: Place) -> Provider | None:
     module, node = read
     values = scan.resolver.values(module, node)
     receiver, name = attribute_read(node) or (None, last_name(node))
@@ -167,14 +174,14 @@ def _judge(scan: Scan, read: Place) -> Origin | None:
         members = union(scan.resolver.member(owner, name) for owner in scan.references.origins(module, receiver))
         values |= {member for member in members if "()" not in getattr(member, "name", "")}
     if any(map(names.is_sharder, external_names(values))):
-        return Origin.TORCH
+        return Provider.TORCH
     if any(map(names.may_be_sharder, external_names(values))):
-        return Origin.LIBRARY
+        return Provider.LIBRARY
     if name not in names.TELLING_SHARDERS or not values >= UNKNOWN:
         return None
     if receiver and name in scan.shared(_methods_named_like_sharders):
         return None
-    return Origin.UNKNOWN
+    return Provider.UNKNOWN
 
 
 def _methods_named_like_sharders(scan: Scan) -> set[str]:
@@ -189,7 +196,7 @@ def _methods_named_like_sharders(scan: Scan) -> set[str]:
     return found
 
 
-def _loaded_by_name(scan: Scan, module: Module, name: str) -> Iterator[tuple[Place, Origin]]:
+def _loaded_by_name(scan: Scan, module: Module, name: str) -> Iterator[tuple[Place, Provider]]:
     """Yield what is made of a string that holds a sharder's name, or a dotted path to it."""
     form = re.compile(f"(?:{_PATH_OF_A_MODULE})?{name}")
     for text in list(filter(form.fullmatch, module.strings)):
@@ -202,10 +209,10 @@ def _loaded_by_name(scan: Scan, module: Module, name: str) -> Iterator[tuple[Pla
                 yield from _loaded(scan, *use, is_path=text != name)
 
 
-def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iterator[tuple[Place, Origin]]:
-    parent, origin = module.parent[name], Origin.LIBRARY
+def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iterator[tuple[Place, Provider]]:
+    parent, provider = module.parent[name], Provider.LIBRARY
     if is_path and isinstance(parent, ast.Dict):
-        yield Place(module, parent), origin
+        yield Place(module, parent), provider
         return
     loader = parent if isinstance(parent, ast.Subscript) else module.call_around(name)
     if not loader or attribute_read(loader) or last_name(loader) in _ONLY_NAMES_IT:
@@ -215,13 +222,14 @@ def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iter
         code = [loader, *(callee.place.node for callee in callees if isinstance(callee, Defined))]
         if not any(_LOOKS_UP.search(last_name(part)) for node in code for part in ast.walk(node)):
             return  # it is a mere word, such as the name of a mode
-        origin = Origin.UNKNOWN
-    loader = (last_name(loader) == "attrgetter" and module.call_of(loader)) or loader
+        provider = Provider.UNKNOWN
+    if last_name(loader) == "attrgetter":
+        loader = module.call_of(loader) or loader
     match module.parent[loader]:
         case ast.Assign([ast.Tuple([ast.Name() as first, *_])]):  # as in `sharder, is_found = safe_import(...)`
-            yield from ((place, origin) for place, _ in scan.references.readers(Place(module, first)))
+            yield from ((place, provider) for place, _ in scan.references.readers(Place(module, first)))
         case _:
-            yield Place(module, loader), origin
+            yield Place(module, loader), provider
 
 
 def _names_torch(scan: Scan, module: Module, node: ast.AST) -> bool:

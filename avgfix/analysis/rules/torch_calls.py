@@ -21,7 +21,8 @@ def arguments_for(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterat
     for module, node in _uses(scan, reads, is_wanted):
         if call := module.call_of(node) or _partial_of(module, node):
             for dotted in sorted(filter(is_wanted, scan.resolver.names(module, node))):
-                yield from ((module, dotted, item) for item in arguments_of(call, is_partial=node is not call.func))
+                for argument in arguments_of(call, is_partial=node is not call.func):
+                    yield module, dotted, argument
 
 
 def handed_on(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place]:
@@ -47,7 +48,7 @@ def _uses(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place
     """Go through attributes, conditionals and variables, to where a wanted function is put to use."""
     pending = list(dict.fromkeys(reads))
     seen = set(pending)
-    for module, node in pending:
+    for module, node in pending:  # it grows
         if not any(map(is_wanted, scan.resolver.names(module, node))):
             continue
         parent, further = module.parent[node], []

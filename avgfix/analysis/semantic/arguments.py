@@ -22,30 +22,43 @@ class Argument(NamedTuple):
 
     def may_be(self, position: int | None, keyword: str | None) -> bool:
         """Tell whether this can fill a parameter that has this position and this keyword, where it has one."""
-        if self.is_named:
-            is_taken = self.keyword is None and any(given.arg == keyword for given in self.call.keywords)
-            return keyword is not None and self.keyword in (None, keyword) and not is_taken
-        return position is not None and position >= 0 and self.position in (None, position)
+        if not self.is_named:
+            return position is not None and position >= 0 and self.position in (None, position)
+        if keyword is None:
+            return False
+        if self.keyword is not None:
+            return self.keyword == keyword
+        return not any(given.arg == keyword for given in self.call.keywords)  # it comes from `**`
 
 
 def arguments_of(call: ast.Call, *, is_partial: bool = False) -> list[Argument]:
-    callee, positional = (call.args[0], call.args[1:]) if is_partial else (call.func, call.args)
-    first_star = next(
-        (index for index, node in enumerate(positional) if isinstance(node, ast.Starred)), len(positional)
-    )
-    return [
-        *(Argument(call, callee, node, index if index < first_star else None) for index, node in enumerate(positional)),
-        *(Argument(call, callee, keyword.value, None, keyword.arg, True) for keyword in call.keywords),
-    ]
+    callee = call.func
+    positional = call.args
+    if is_partial:
+        callee, *positional = call.args
+    arguments = []
+    is_past_a_star = False
+    for index, node in enumerate(positional):
+        is_past_a_star = is_past_a_star or isinstance(node, ast.Starred)
+        arguments.append(Argument(call, callee, node, position=None if is_past_a_star else index))
+    for keyword in call.keywords:
+        arguments.append(Argument(call, callee, keyword.value, keyword=keyword.arg, is_named=True))
+    return arguments
 
 
 def parameters_for(argument: Argument, signature: ast.arguments, *, is_bound: bool) -> list[ast.arg]:
     """List the parameters that an argument can fill, `*args` or `**kwargs` included."""
     positional = [*signature.posonlyargs, *signature.args]
-    slots: list[tuple[ast.arg, int | None]] = [(item, index) for index, item in enumerate(positional[is_bound:])]
-    slots += [(item, None) for item in signature.kwonlyargs]
-    named = [
-        item for item, index in slots if argument.may_be(index, None if item in signature.posonlyargs else item.arg)
-    ]
+    if is_bound:
+        positional = positional[1:]
+    found = []
+    for position, parameter in enumerate(positional):
+        keyword = None if parameter in signature.posonlyargs else parameter.arg
+        if argument.may_be(position, keyword):
+            found.append(parameter)
+    found += [parameter for parameter in signature.kwonlyargs if argument.may_be(None, parameter.arg)]
     rest = signature.kwarg if argument.is_named else signature.vararg
-    return [*named, rest] if rest and not (named and argument.is_placed) else named
+    has_its_place = found and argument.is_placed
+    if rest and not has_its_place:
+        found.append(rest)
+    return found

@@ -7,7 +7,7 @@ import re
 
 from avgfix.analysis.semantic import storage, tables
 from avgfix.analysis.semantic.arguments import Argument, arguments_of, parameters_for
-from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost
+from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost, passed
 from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Defined, External, Instance, Place, Value, in_order
 from avgfix.analysis.syntax.module import Module
@@ -18,24 +18,29 @@ _LOOKS = re.compile(
     r"|pprint\.pprint|typing\.TypeVar|inspect\.(signature|isfunction)|(unittest\.)?mock\.call.*|(logging|loguru)\..*"
 )
 _LOOKING_METHODS = re.compile(r"debug|info|warn(ing)?|error|exception|critical|log|index|count|assert[A-Z_]\w*")
+# Library functions that hand back one argument, with its position or keyword.
+_HAND_BACK = (("typing.cast", 1), ("getattr", 2), ("dataclasses.field", "default"))
+_MAKE_FIELDS_OF_KEYWORDS = ("types.SimpleNamespace", "argparse.Namespace", "dataclasses.replace")
 _CONTAINER_METHODS = re.compile(
     r"(append|add|extend|insert|update|setdefault|put|send|write|remove|discard|set)(left|_nowait)?"
 )
 
 
 def receive(references: References, module: Module, call: ast.Call, node: ast.AST, held: Held) -> Events:
-    """`node` is the argument, with its star if it has one."""
+    """Follow an argument into the function. `node` is the argument, with its star if it has one."""
     is_partial = bool(call.args) and "functools.partial" in references.resolver.names(module, call.func)
     if is_partial and node is call.args[0]:
         yield Carry(module, call, held)
         return
     argument = next(item for item in arguments_of(call, is_partial=is_partial) if item.node is node)
-    if isinstance(node, ast.Starred) or (argument.is_named and not argument.keyword):
+    is_unpacked = isinstance(node, ast.Starred) or (argument.is_named and not argument.keyword)
+    if is_unpacked:
         if not held.table or tables.is_key(held) or tables.is_mapping(held) != argument.is_named:
-            yield lost(module, call, held, "is unpacked from something that cannot be followed")
+            yield lost(module, call, held, "is unpacked with `*` or `**`")
             return
-        key, held = tables.key_of(held), tables.taken_out(held)
-        argument = argument._replace(keyword=key) if isinstance(key, str) else argument
+        if isinstance(key := tables.key_of(held), str):
+            argument = argument._replace(keyword=key)
+        held = tables.taken_out(held)
     callees = references.resolver.values(module, argument.callee) or UNKNOWN
     if attribute_read(argument.callee) and not all(isinstance(callee, External) for callee in callees):
         yield from _into_method(references, module, argument, held)
@@ -46,12 +51,13 @@ def receive(references: References, module: Module, call: ast.Call, node: ast.AS
 
 def _into_method(references: References, module: Module, argument: Argument, held: Held) -> Events:
     """Go into every method of that name that the object may have, and out of the tree if it may be a library's."""
-    call, (receiver, name) = argument.call, attribute_read(argument.callee) or (argument.callee, "")
+    call = argument.call
+    receiver, name = attribute_read(argument.callee) or (argument.callee, "")
     resolved = references.resolver.values(module, argument.callee)
     try:
         namesakes = references.methods(module, receiver, name) - resolved
     except TooCommonError:
-        yield lost(module, call, held, f"is passed to `{name}`, a name that is too common to follow", argument)
+        yield lost(module, call, held, f"is passed to `{name}`, a name that very many files use", argument)
         namesakes = frozenset()
     known = [*in_order(resolved - UNKNOWN), *in_order(namesakes)]
     takers = [callee for callee in known if callee in resolved or _takes(callee, argument)]
@@ -82,23 +88,22 @@ def _into_a_librarys_method(module: Module, argument: Argument, held: Held, name
     elif _CONTAINER_METHODS.fullmatch(name):
         yield lost(module, call, held, f"is handed to `{spelling(argument.callee)}`", argument)
     else:
-        yield Fact(Use.PASSED, module, call, held, None, argument)
+        yield passed(module, argument, held)
 
 
 def _enter(references: References, module: Module, argument: Argument, held: Held, callee: Value) -> Events:
     if isinstance(callee, External):
         yield from _into_library(references, module, argument, held, callee.name)
     elif not isinstance(callee, Defined | Instance):
-        yield lost(
-            module, argument.call, held, f"is passed to `{spelling(argument.callee)}`, which is not known", argument
-        )
+        yield lost(module, argument.call, held, f"is passed to the unknown `{spelling(argument.callee)}`", argument)
     elif not references.project.has(callee.place.module.path):
-        yield Fact(Use.PASSED, module, argument.call, held, None, argument)
+        yield passed(module, argument, held)
     elif isinstance(callee, Defined) and isinstance(callee.place.node, Function):
         yield from _into_function(references, module, argument, held, callee)
     else:
         events = _into_class(references, module, argument, held, callee)
-        yield next(events, Fact(Use.PASSED, module, argument.call, held, None, argument))  # a library's constructor
+        # A class that does nothing with the argument has a library's constructor.
+        yield next(events, passed(module, argument, held))
         yield from events
 
 
@@ -112,9 +117,8 @@ def _into_function(references: References, module: Module, argument: Argument, h
         else:
             yield from storage.read_variable(references, home, parameter, held.doubted(not argument.is_placed))
     if decorator := references.resolver.opaque_decorator(callee.place):
-        yield lost(
-            module, argument.call, held.doubted(), f"passes through the decorator `{spelling(decorator)}`", argument
-        )
+        cause = f"passes through the decorator `{spelling(decorator)}`"
+        yield lost(module, argument.call, held.doubted(), cause, argument)
     elif not parameters:
         yield lost(module, argument.call, held, f"fits no parameter of `{spelling(argument.callee)}`", argument)
 
@@ -126,7 +130,10 @@ def _into_class(
     resolver, owner = references.resolver, callee.place
     is_exact = isinstance(callee, Defined) and last_name(argument.callee) == getattr(owner.node, "name", None)
     names = ("__call__", "forward") if isinstance(callee, Instance) else ("__new__", "__init__")
-    for place in [owner] if is_exact else [owner, *references.subclasses(owner)]:
+    classes = [owner]
+    if not is_exact:
+        classes += references.subclasses(owner)
+    for place in classes:
         methods = [method for name in names for method in in_order(resolver.member(Instance(place), name))]
         for method in methods:
             if isinstance(method, Defined) and isinstance(method.place.node, Function):
@@ -145,34 +152,35 @@ def _into_fields(references: References, module: Module, argument: Argument, hel
     is_shuffled = not argument.is_named and bool(re.search(r"(?i)kw_only|init=|ClassVar", " ".join(marks)))
     for index, (name, text) in enumerate(fields.items()):
         if is_shuffled or argument.may_be(index, name):
-            yield Fact(Use.STORED, module, argument.call, held, name)
-            yield from storage.set_field(
-                references, Place(module, argument.call), owner, name, held.doubted(is_shuffled)
-            )
+            store = Place(module, argument.call)
+            yield Fact(Use.STORED, *store, held, attribute=name)
+            yield from storage.set_field(references, store, owner, name, held.doubted(is_shuffled))
             if "InitVar" in text or not any(decorated(node, "dataclass") for node in classes):
                 yield lost(module, argument.call, held, f"is put into `{name}`, which is no plain field", argument)
 
 
 def _into_library(references: References, module: Module, argument: Argument, held: Held, dotted: str) -> Events:
-    call, position, name = argument.call, argument.position, dotted.removeprefix("builtins.")
-    tested = Fact(Use.TESTED, module, call, held)
+    call = argument.call
+    position = argument.position
+    name = dotted.removeprefix("builtins.")
     if argument.callee is not call.func:  # it goes through a `partial`
-        yield Fact(Use.PASSED, module, call, held, dotted, argument)
+        yield passed(module, argument, held, dotted)
     elif _LOOKS.fullmatch(name) or (name == "type" and len(call.args) == 1):
-        yield tested
+        yield Fact(Use.TESTED, module, call, held)
     elif "()." in name or name.startswith("os.environ."):
         yield from _into_a_librarys_method(module, argument, held, name.rpartition(".")[2])
-    elif (name, position or argument.keyword) in (("typing.cast", 1), ("getattr", 2), ("dataclasses.field", "default")):
+    elif (name, position) in _HAND_BACK or (name, argument.keyword) in _HAND_BACK:
         yield Carry(module, call, held)
     elif name == "dict" and argument.keyword and argument.node in [keyword.value for keyword in call.keywords]:
         yield tables.put(module, call, argument.node, held)
     elif storage.is_loop_builtin(dotted) and argument.node in call.args and position is not None:
         yield from storage.loop_over(references, module, argument.node, held)
     elif name == "getattr" and position == 0 and not held.table:
-        yield Fact(Use.OPENED, module, call, held, text_of(call.args[1]) if call.args[1:] else None)
-    elif (name, position) == ("setattr", 2) and (attribute := text_of(call.args[1])):
+        attribute = text_of(call.args[1]) if len(call.args) > 1 else None
+        yield Fact(Use.OPENED, module, call, held, attribute=attribute)
+    elif name == "setattr" and position == 2 and (attribute := text_of(call.args[1])):
         yield from storage.set_attribute(references, module, call.args[0], attribute, held)
-    elif name in ("types.SimpleNamespace", "argparse.Namespace", "dataclasses.replace") and argument.keyword:
+    elif name in _MAKE_FIELDS_OF_KEYWORDS and argument.keyword:
         yield from storage.set_field(references, Place(module, call), None, argument.keyword, held)
     else:
-        yield Fact(Use.PASSED, module, call, held, dotted, argument)
+        yield passed(module, argument, held, dotted)

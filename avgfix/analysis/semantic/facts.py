@@ -22,26 +22,32 @@ class Held(NamedTuple):
     entry: ast.AST | None = None  # where the value stands in that table
 
     def doubted(self, is_doubtful: bool = True) -> Held:
-        return self._replace(is_sure=False) if is_doubtful else self
+        if is_doubtful:
+            return self._replace(is_sure=False)
+        return self
 
 
 class Use(Enum):
     TESTED = "it is compared, printed, or tested for truth"
     IDENTIFIED = "it is compared with `is`"
     CALLED = "the node is a call of it"
-    OPENED = "the node reads its attribute or item `detail`, which is None if that is not known"
-    STORED = "it is assigned to the attribute `detail`"
-    PASSED = "it is an argument of the library function `detail`, or with None of a method that the tree lacks"
-    LOST = "it cannot be followed, for the reason in `detail`"
+    OPENED = "the node reads an attribute or an item of it"
+    STORED = "it is assigned to an attribute"
+    PASSED = "it is an argument of a function outside the tree"
+    LOST = "it cannot be followed"
 
 
 class Fact(NamedTuple):
+    """One thing that happens to the followed value, at one node."""
+
     use: Use
     module: Module
     node: ast.AST
     held: Held
-    detail: str | None = None
-    argument: Argument | None = None
+    attribute: str | None = None  # for OPENED and STORED: its name, or the item's key, if that is known
+    callee: str = ""  # for PASSED: the function's dotted name, if that is known
+    cause: str = ""  # for LOST: words that go on from "AVG", such as "is used as a key"
+    argument: Argument | None = None  # for PASSED, and for a loss in a call
 
 
 class Carry(NamedTuple):
@@ -56,5 +62,8 @@ Events = Iterator[Fact | Carry]
 
 
 def lost(module: Module, node: ast.AST, held: Held, cause: str, argument: Argument | None = None) -> Fact:
-    """`cause` goes on from the value's name: "AVG" + " is given to an operator"."""
-    return Fact(Use.LOST, module, node, held, cause, argument)
+    return Fact(Use.LOST, module, node, held, cause=cause, argument=argument)
+
+
+def passed(module: Module, argument: Argument, held: Held, callee: str = "") -> Fact:
+    return Fact(Use.PASSED, module, argument.call, held, callee=callee, argument=argument)

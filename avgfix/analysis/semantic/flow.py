@@ -17,7 +17,10 @@ from avgfix.analysis.syntax.nodes import bound_name, default_of, last_name
 
 
 class Flow:
-    """Iterate over it for the facts. `add` may be called meanwhile, for a value that a fact gives rise to."""
+    """Carries values forwards from where `add` puts them. Iterate over it for the facts.
+
+    `add` may be called during the iteration, for a value that a fact gives rise to.
+    """
 
     def __init__(self, references: References, goes_on: Callable[[Carry], bool] = lambda carry: True) -> None:
         """`goes_on` is asked before each step, and can end a path."""
@@ -43,9 +46,13 @@ class Flow:
 
 
 def is_only_looked_at(references: References, module: Module, node: ast.AST) -> bool:
-    facts = Flow(references).add(module, node)
-    uses = (fact.use in (Use.TESTED, Use.IDENTIFIED) or fact.detail == "name" for fact in facts)
-    return next(uses, False) and all(uses)
+    """Tell whether a value is compared or printed, and has no other use."""
+    is_looked_at = False
+    for fact in Flow(references).add(module, node):
+        if fact.use not in (Use.TESTED, Use.IDENTIFIED) and fact.attribute != "name":
+            return False
+        is_looked_at = True
+    return is_looked_at
 
 
 def _step(references: References, module: Module, node: ast.AST, held: Held) -> Events:
@@ -73,7 +80,10 @@ def _step(references: References, module: Module, node: ast.AST, held: Held) -> 
         case ast.Compare(left, operators, others):
             is_identity = any(isinstance(operator, ast.Is | ast.IsNot) for operator in operators)
             has_constant = any(isinstance(side, ast.Constant) for side in (left, *others))
-            yield tested._replace(use=Use.IDENTIFIED) if is_identity and not has_constant else tested
+            if is_identity and not has_constant:
+                yield Fact(Use.IDENTIFIED, module, node, held)
+            else:
+                yield tested
 
         case ast.Assign(targets):
             for target in targets:
@@ -91,15 +101,19 @@ def _step(references: References, module: Module, node: ast.AST, held: Held) -> 
             yield from storage.give_back(references, module, node, held)
         case ast.Lambda() if getattr(module.parent[parent], "arg", None) == "default_factory":
             factory_user = module.parent[module.parent[parent]]
-            is_field = last_name(factory_user).lower() == "field"
-            yield Carry(module, factory_user, held) if is_field else lost(module, node, held, "is made by a factory")
+            if last_name(factory_user).lower() == "field":
+                yield Carry(module, factory_user, held)
+            else:
+                yield lost(module, node, held, "is made by a factory")
 
         case ast.Tuple() | ast.List() | ast.Set() | ast.Dict():
             yield tables.put(module, parent, node, held)
         case ast.Subscript(_, key) if node is key:
-            is_plain = references.resolver.is_surely(module, parent.value, "builtins.dict()".__eq__)
-            is_look_up = is_plain and isinstance(parent.ctx, ast.Load)
-            yield tested if is_look_up else lost(module, parent, held, "is used as a key")
+            is_a_dict = references.resolver.is_surely(module, parent.value, lambda name: name == "builtins.dict()")
+            if is_a_dict and isinstance(parent.ctx, ast.Load):
+                yield tested
+            else:
+                yield lost(module, parent, held, "is used as a key")
         case ast.Subscript(ctx=ast.Store() | ast.Del()) | ast.Attribute(ctx=ast.Store() | ast.Del()):
             yield tested
         case ast.Subscript(_, key):
@@ -111,16 +125,18 @@ def _step(references: References, module: Module, node: ast.AST, held: Held) -> 
         case ast.For() | ast.comprehension():
             yield from storage.loop_over(references, module, node, held)
 
+        case ast.Call(function) if node is function and held.table:
+            yield lost(module, parent, held, "is in a table that is called")
         case ast.Call(function) if node is function:
-            yield lost(module, parent, held, "is called") if held.table else Fact(Use.CALLED, module, parent, held)
+            yield Fact(Use.CALLED, module, parent, held)
         case ast.Call():
             yield from calls.receive(references, module, parent, node, held)
-        case ast.keyword() | ast.Starred() if isinstance(call := module.parent[parent], ast.Call):
-            yield from calls.receive(
-                references, module, call, node if isinstance(parent, ast.keyword) else parent, held
-            )
+        case ast.keyword() if isinstance(call := module.parent[parent], ast.Call):
+            yield from calls.receive(references, module, call, node, held)
+        case ast.Starred() if isinstance(call := module.parent[parent], ast.Call):
+            yield from calls.receive(references, module, call, parent, held)
         case _:
-            yield lost(module, node, held, "is used in a way that cannot be followed")
+            yield lost(module, node, held, "is used in an unusual way")
 
 
 def _captures(pattern: ast.pattern) -> bool:

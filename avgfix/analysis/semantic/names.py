@@ -23,6 +23,8 @@ class Chain(NamedTuple):
 
 
 class Names:
+    """Finds the bindings behind a name, through imports and star imports."""
+
     def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
         """`library_has` tells whether a star import of a library that is not at hand brings in a dotted name."""
         self.project, self.library_has = project, library_has
@@ -35,18 +37,25 @@ class Names:
             found += module.reaching(module.bindings_in(scope, use.id) + stars, use)
         return found
 
+    def assigned(self, module: Module, use: ast.Name) -> dict[ast.AST, ast.expr | None]:
+        """Map each binding that a name can read to the expression that it assigns, if it is a plain assignment."""
+        return {binding: module.assigned_to(binding) for binding in self.bindings(module, use)}
+
     def exports(self, module: Module, name: str) -> list[ast.AST]:
         return module.reaching(module.bindings_in(module.tree, name) + self._stars(module, name), None)
 
     def chase(self, module: Module, bindings: Iterable[ast.AST], name: str) -> Chain:
         """Follow `from` imports to their ends, however many modules hand the name on."""
         pending = [(Place(module, binding), name) for binding in bindings]
-        seen, ends = set(pending), set()
+        seen = set(pending)
+        ends = set()
         while pending:
             place, name = pending.pop()
+            alias = place.node
             further = []
-            if isinstance(alias := place.node, ast.alias) and isinstance(place.module.parent[alias], ast.ImportFrom):
-                name = name if alias.name == "*" else alias.name
+            if isinstance(alias, ast.alias) and isinstance(place.module.parent[alias], ast.ImportFrom):
+                if alias.name != "*":
+                    name = alias.name
                 if source := self.module_of(self.import_source(*place)):
                     exports = (export for export in self.exports(source, name) if export is not alias)
                     further = [(Place(source, export), name) for export in exports]
@@ -78,16 +87,22 @@ class Names:
     def listed_in_all(self, module: Module) -> set[str | None] | None:
         """Return the names in `__all__`, if it is one plain list."""
         bindings = module.bindings_in(module.tree, "__all__")
-        value = module.assigned_to(bindings[0]) if len(bindings) == 1 and "__all__" not in module.loads else None
+        if len(bindings) != 1 or "__all__" in module.loads:
+            return None
+        value = module.assigned_to(bindings[0])
         if not isinstance(value, (ast.List, ast.Tuple)):
             return None
         names = set(map(text_of, value.elts))
         return None if None in names else names
 
     def module_of(self, value: Value) -> Module | None:
-        path = self.project.file_at(value.location) if isinstance(value, Namespace) else None
+        if not isinstance(value, Namespace):
+            return None
+        path = self.project.file_at(value.location)
+        if not path:
+            return None
         try:
-            return self.project.load(path) if path else None
+            return self.project.load(path)
         except FileError:
             return None
 

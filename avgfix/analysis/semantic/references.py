@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from avgfix.analysis.project.project import Project, stem_of
 from avgfix.analysis.project.triggers import NOT_PROSE, Trigger, attribute, member, taken_from_elsewhere, word
@@ -36,6 +36,8 @@ class TooCommonError(Exception):
 
 
 class References:
+    """Searches the whole tree for what uses a thing. `Resolver` goes the other way, from one use to the thing."""
+
     def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
         self.project, self.resolver = project, Resolver(project, library_has)
 
@@ -52,13 +54,12 @@ class References:
     def spelled(self, name: str, module: Module, *, is_exported: bool = False) -> Iterator[Place]:
         """Yield each read of a name, or of one that an import gives it. An exported one is sought in other files."""
         region = self.project.layout.region
-        pending, seen = [(name, module, is_exported)], set()
+        pending = [(name, module, is_exported)]
+        seen = set()
         while pending:
             name, near, everywhere = pending.pop()
-            triggers = [word(name, NOT_PROSE)]
-            if everywhere and len(self.project.holding(near.path, *triggers)) > _FEW:
-                triggers.append(taken_from_elsewhere(name))
-            for reader in self.modules_with(near, *triggers, is_limited=False) if everywhere else [near]:
+            readers = self._modules_that_may_take(name, near) if everywhere else [near]
+            for reader in readers:
                 if (name, reader.path, everywhere) in seen:
                     continue
                 seen.add((name, reader.path, everywhere))
@@ -70,6 +71,12 @@ class References:
                         leaves_region = everywhere and is_visible and region(reader.path) != region(near.path)
                         if bound_name(alias) != name or leaves_region:
                             pending.append((bound_name(alias), reader, is_visible))
+
+    def _modules_that_may_take(self, name: str, near: Module) -> Iterable[Module]:
+        triggers = [word(name, NOT_PROSE)]
+        if len(self.project.holding(near.path, *triggers)) > _FEW:
+            triggers.append(taken_from_elsewhere(name))
+        return self.modules_with(near, *triggers, is_limited=False)
 
     def readers(self, binding: Place) -> Iterator[Reader]:
         """Yield the names, and modules' attributes, that can read what a binding sets."""
@@ -112,18 +119,25 @@ class References:
 
     def _is_instance(self, value: Value, owner: Place | None) -> bool | None:
         """Tell whether an object is of the owner's class, or of one that shares instances with it. None is maybe."""
-        if isinstance(value, External | Namespace):
-            return None if owner is None and isinstance(value, Namespace) else False
-        if owner is None or not isinstance(value, Instance | Defined):
+        if isinstance(value, External):
+            return False
+        if owner is None:  # the owner is an unknown object, which may be anything of the tree's
+            return None
+        if isinstance(value, Namespace):
+            return False
+        if not isinstance(value, Instance | Defined):
             return None
         if owner in self.resolver.lineage(value.place) or value.place in self.resolver.lineage(owner):
             return True
-        return None if any(value.place in self.resolver.lineage(child) for child in self.subclasses(owner)) else False
+        if any(value.place in self.resolver.lineage(child) for child in self.subclasses(owner)):
+            return None
+        return False
 
     def verdicts(self, module: Module, receiver: ast.AST, owner: Place | None) -> set[bool | None]:
-        return {self._is_instance(value, owner) for value in self.resolver.values(module, receiver) or UNKNOWN} - {
-            False
-        }
+        """Hold True if the receiver is the owner's instance, and None if it may be. Empty if it cannot be."""
+        values = self.resolver.values(module, receiver) or UNKNOWN
+        verdicts = {self._is_instance(value, owner) for value in values}
+        return verdicts - {False}
 
     def attribute_readers(self, near: Module, owner: Place | None, name: str) -> Iterator[Reader]:
         """Yield the reads that may be of a class's attribute. An owner of None stands for an unknown object."""
@@ -166,22 +180,29 @@ class References:
     def _assigned(self, module: Module, node: ast.AST) -> Iterator[Place]:
         if isinstance(node, ast.Attribute):
             yield from (Place(module, value) for _, value in module.attribute_stores(node.attr) if value)
-        for binding in self.resolver.bindings(module, node) if isinstance(node, ast.Name) else ():
-            if isinstance(binding, ast.arg):
-                yield from self._arguments_for(module, binding)
-            elif value := module.assigned_to(binding):
-                yield Place(module, value)
+        elif isinstance(node, ast.Name):
+            for binding, value in self.resolver.assigned(module, node).items():
+                if isinstance(binding, ast.arg):
+                    yield from self._arguments_for(module, binding)
+                elif value:
+                    yield Place(module, value)
 
     def _arguments_for(self, module: Module, parameter: ast.arg) -> Iterator[Place]:
         function = module.scope(parameter)
         assert isinstance(function, Function)
         owner = class_of(module, function)
-        name = bound_name(owner.node if owner and bound_name(function) == "__init__" else function)
+        name = bound_name(function)
+        if owner and name == "__init__":
+            name = bound_name(owner.node)
         is_bound = owner is not None and not decorated(function, "staticmethod")
         if default := default_of(function.args, parameter):
             yield Place(module, default)
-        paths = self.project.holding(module.path, word(name, rb"\(")) if name else []
-        for caller in self.project.modules(paths, may_hold_site=False) if len(paths) <= _FEW else [module]:
-            for argument in (argument for call in caller.calls_of(name) for argument in arguments_of(call)):
-                if parameter in parameters_for(argument, function.args, is_bound=is_bound):
-                    yield Place(caller, argument.node)
+        if not name:  # a lambda
+            return
+        paths = self.project.holding(module.path, word(name, rb"\("))
+        callers = self.project.modules(paths, may_hold_site=False) if len(paths) <= _FEW else [module]
+        for caller in callers:
+            for call in caller.calls_of(name):
+                for argument in arguments_of(call):
+                    if parameter in parameters_for(argument, function.args, is_bound=is_bound):
+                        yield Place(caller, argument.node)

@@ -18,7 +18,8 @@ _REFLECTS = Trigger(b"", rb"\b(?:vars|asdict|astuple|getattr|getmembers)\(|__dic
 
 def reflection_on_scope(references: References, module: Module, scope: ast.AST, name: str) -> Iterator[Place]:
     for call in module.calls_of("locals", "vars", "globals"):
-        if not call.args and scope is (module.tree if last_name(call) == "globals" else module.scope(call)):
+        reflected = module.tree if last_name(call) == "globals" else module.scope(call)
+        if not call.args and scope is reflected:
             yield Place(module, call)
     for call in module.calls_of("eval", "exec"):
         if isinstance(call.func, ast.Name) and re.search(rf"\b{name}\b", ast.unparse(call)):
@@ -35,7 +36,10 @@ def reflection_on_scope(references: References, module: Module, scope: ast.AST, 
 def reflection_on_object(
     references: References, near: Module, owner: Place | None, name: str, *, is_method: bool
 ) -> Iterator[Place]:
-    """Look in the files that know the class. A method counts on an unknown object only if it is called at once."""
+    """Yield the places that may read an attribute without its name, in the files that know its class.
+
+    For a method, such a read of an unknown object counts only if its result is called at once.
+    """
     knowing = references.modules_with(owner.module, word(bound_name(owner.node)), _REFLECTS) if owner else ()
     for module in dict.fromkeys([near, *knowing]):
         for subject, node in _nameless_reads(module):
@@ -56,7 +60,7 @@ def _nameless_reads(module: Module) -> Iterator[tuple[ast.AST, ast.AST]]:
     yield from ((node.value, node) for node in module.attributes.get("__dict__", ()))
     yield from ((pattern, pattern) for pattern in module.class_patterns if pattern.patterns or pattern.kwd_attrs)
     for call in module.calls_of("vars", "asdict", "astuple", "getattr", "getmembers"):
-        is_named = last_name(call) == "getattr" and any(map(text_of, call.args[1:2]))
+        is_named = last_name(call) == "getattr" and len(call.args) > 1 and text_of(call.args[1])
         if call.args and not is_named:
             yield call.args[0], call
 

@@ -35,13 +35,12 @@ from avgfix.tree.layout import is_foreign
 from avgfix.tree.stamp import PLUGIN
 
 _MAX_DEPTH = 60
-_DISPLAYS = {ast.Dict: "dict", ast.DictComp: "dict", ast.List: "list", ast.ListComp: "list"}
 # Any other library function may hand back an object of the tree's.
 _MAKES_ITS_OWN = ("builtins.dict", "builtins.list", "logging.getLogger")
 
 
 class Resolver(Names):
-    """The constant None counts as no value, since it cannot be called."""
+    """Says what an expression can stand for. The constant None counts as no value, since it cannot be called."""
 
     def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
         super().__init__(project, library_has)
@@ -62,9 +61,15 @@ class Resolver(Names):
         """Return the bindings that a name or a module's attribute reads, with the imports on the way."""
         if isinstance(node, ast.Name):
             return self.chase(module, self.bindings(module, node), node.id).links
-        base, name = attribute_read(node) or (None, "")
-        exporters = filter(None, map(self.module_of, self.values(module, base) if base else ()))
-        return {link for home in exporters for link in self.chase(home, self.exports(home, name), name).links}
+        read = attribute_read(node)
+        if not read:
+            return set()
+        base, name = read
+        found = set()
+        for value in self.values(module, base):
+            if exporter := self.module_of(value):
+                found |= self.chase(exporter, self.exports(exporter, name), name).links
+        return found
 
     def _remembered(self, module: Module, key: object, compute: Callable[[], Values]) -> Values:
         """Answer each question once. An answer found inside a cycle may lack values, so it lasts for one query only."""
@@ -80,7 +85,10 @@ class Resolver(Names):
         self._open.remove(key)
         if not self._open:
             self._provisional = None
-        (module.memo if self._provisional is None else self._provisional)[key] = values
+        if self._provisional is None:
+            module.memo[key] = values
+        else:
+            self._provisional[key] = values
         return values
 
     def _evaluate(self, module: Module, node: ast.AST) -> Values:
@@ -106,9 +114,15 @@ class Resolver(Names):
                 return self._imported_by_name(module, key)
             case ast.JoinedStr():
                 return only(External("builtins.str()"))
+            case ast.Constant(None):
+                return NOTHING
             case ast.Constant(constant):
-                return NOTHING if constant is None else only(External(f"builtins.{type(constant).__name__}()"))
-        return only(External(f"builtins.{_DISPLAYS[type(node)]}()")) if type(node) in _DISPLAYS else UNKNOWN
+                return only(External(f"builtins.{type(constant).__name__}()"))
+            case ast.Dict() | ast.DictComp():
+                return only(External("builtins.dict()"))
+            case ast.List() | ast.ListComp():
+                return only(External("builtins.list()"))
+        return UNKNOWN
 
     def _unbound(self, module: Module, name: str) -> Values:
         if hasattr(builtins, name):
@@ -208,8 +222,11 @@ class Resolver(Names):
         return UNKNOWN if found == External(f".{name}") else only(found)
 
     def _bases(self, owner: Place) -> list[Place]:
-        bases = (base.value if isinstance(base, ast.Subscript) else base for base in getattr(owner.node, "bases", ()))
-        return [place for base in bases for place in classes_in(self.values(owner.module, base))]
+        found = []
+        for base in getattr(owner.node, "bases", ()):
+            generic = base.value if isinstance(base, ast.Subscript) else base
+            found += classes_in(self.values(owner.module, generic))
+        return found
 
     def lineage(self, owner: Place) -> list[Place]:
         """List a class and those of its ancestors that are in the tree, nearest first."""
@@ -220,11 +237,13 @@ class Resolver(Names):
 
     def class_bindings(self, owner: Place, name: str) -> list[Place]:
         """List what a class's body binds to a name or, failing that, what each of its bases has."""
-        classes, found = [owner], []
-        for place in classes:
-            own = [Place(place.module, node) for node in place.module.bindings_in(place.node, name)]
-            found += own
-            classes += [] if own else [base for base in self._bases(place) if base not in classes]
+        classes = [owner]
+        found = []
+        for place in classes:  # it grows
+            if own := place.module.bindings_in(place.node, name):
+                found += [Place(place.module, node) for node in own]
+            else:
+                classes += [base for base in self._bases(place) if base not in classes]
         return found
 
     def _class_member(self, value: Defined | Instance, name: str) -> Values:
@@ -240,12 +259,13 @@ class Resolver(Names):
         values = self._bound_values(module, [node], bound_name(node))
         takes_self = isinstance(receiver, Instance) and not decorated(node, "staticmethod")
         is_bound = takes_self or decorated(node, "classmethod")
-        return frozenset(
-            Defined(value.place, is_bound)
-            if isinstance(value, Defined) and isinstance(value.place.node, Function)
-            else value
-            for value in values
-        )
+        return frozenset(_as_method(value, is_bound) for value in values)
+
+
+def _as_method(value: Value, is_bound: bool) -> Value:
+    if isinstance(value, Defined) and isinstance(value.place.node, Function):
+        return Defined(value.place, is_bound)
+    return value
 
 
 def _parameter(module: Module, parameter: ast.arg) -> Values:

@@ -23,7 +23,7 @@ def assign(references: References, module: Module, target: ast.expr, held: Held)
         case ast.Attribute(receiver, name):
             yield from set_attribute(references, module, receiver, name, held)
         case ast.Tuple(parts) | ast.List(parts) if not held.table:
-            yield Fact(Use.OPENED, module, module.assigned_to(target) or target, held, ITERATED)
+            yield Fact(Use.OPENED, module, module.assigned_to(target) or target, held, attribute=ITERATED)
         case ast.Tuple(parts) | ast.List(parts) if not tables.is_mapping(held):
             is_fixed = not any(isinstance(part, ast.Starred) for part in parts)
             own = tables.key_of(held) if is_fixed else None
@@ -47,7 +47,7 @@ def read_variable(references: References, module: Module, binding: ast.AST, held
 
 
 def set_attribute(references: References, module: Module, receiver: ast.expr, name: str, held: Held) -> Events:
-    yield Fact(Use.STORED, module, receiver, held, name)
+    yield Fact(Use.STORED, module, receiver, held, attribute=name)
     owners = references.origins(module, receiver)
     if any(isinstance(owner, External) for owner in owners):
         yield lost(module, receiver, held, f"is stored as `{name}` in another library's object")
@@ -73,7 +73,7 @@ def set_field(references: References, store: Place, owner: Place | None, name: s
         for place in reflection_on_object(references, store.module, owner, name, is_method=is_method):
             yield lost(*place, held.doubted(), "may be read by reflection")
     except TooCommonError:
-        yield lost(*store, held, f"is stored as `{name}`, a name that is too common to follow")
+        yield lost(*store, held, f"is stored as `{name}`, a name that very many files use")
 
 
 def give_back(references: References, module: Module, node: ast.AST, held: Held) -> Events:
@@ -99,9 +99,10 @@ def open_attribute(references: References, module: Module, read: ast.Attribute, 
     """Follow an attribute of the value, or a method of a table that holds it."""
     call, name = module.call_of(read), read.attr
     if not held.table:
-        yield Fact(Use.OPENED, module, read, held, name)
+        yield Fact(Use.OPENED, module, read, held, attribute=name)
     elif call and name in ("get", "pop"):
-        yield from tables.look_up(module, call, call.args[0] if call.args and tables.is_mapping(held) else None, held)
+        key = call.args[0] if call.args and tables.is_mapping(held) else None
+        yield from tables.look_up(module, call, key, held)
     elif call and name == "items":
         index_in_pair = 0 if tables.is_key(held) else 1
         yield from _loop(references, module, call, tables.taken_out(held), [index_in_pair])
@@ -109,12 +110,12 @@ def open_attribute(references: References, module: Module, read: ast.Attribute, 
         if tables.is_key(held) == (name == "keys"):
             yield from _loop(references, module, call, tables.taken_out(held), [])
     elif name not in _READS_NO_ITEM:
-        yield lost(module, call or read, held, f"is in a table whose `{name}` cannot be followed")
+        yield lost(module, call or read, held, f"is in a table whose `{name}` is used")
 
 
 def loop_over(references: References, module: Module, node: ast.AST, held: Held) -> Events:
     if not held.table:
-        yield Fact(Use.OPENED, module, node, held, ITERATED)
+        yield Fact(Use.OPENED, module, node, held, attribute=ITERATED)
     elif tables.is_key(held) or not tables.is_mapping(held):
         yield from _loop(references, module, node, tables.taken_out(held), [])
 
@@ -137,7 +138,7 @@ def _loop(references: References, module: Module, node: ast.AST, item: Held, ind
     if target:
         yield from assign(references, module, target, item)
     else:
-        yield lost(module, node, item, "is taken from a table in a way that cannot be followed")
+        yield lost(module, node, item, "is taken from a table in an unusual way")
 
 
 def _part_of(target: ast.expr, indices: list[int]) -> ast.expr | None:

@@ -46,18 +46,22 @@ def taken_out(held: Held) -> Held:
 
 
 def look_up(module: Module, node: ast.AST, key: ast.AST | None, held: Held) -> Events:
-    """`node` reads `key` from an expression that holds the value."""
+    """Follow `node`, which reads `key` from an expression that holds the value."""
     if not held.table:
-        yield Fact(Use.OPENED, module, node, held, text_of(key) if key else None)
+        yield Fact(Use.OPENED, module, node, held, attribute=text_of(key) if key else None)
     elif isinstance(key, ast.Slice):
         yield lost(module, node, held, "is in a table that is sliced")
     elif is_key(held):
         yield Fact(Use.TESTED, module, node, held)
-    elif None in (wanted := constant_of(key), own := key_of(held)) or wanted == own:
-        yield Carry(module, node, taken_out(held))
+    else:
+        wanted = constant_of(key)
+        own = key_of(held)
+        if wanted is None or own is None or wanted == own:
+            yield Carry(module, node, taken_out(held))
 
 
 def _item(held: Held) -> ast.expr:
+    """Return the table's own item that is, or holds, the value."""
     assert held.table and held.entry
     module, table = held.table
     path = [held.entry, *module.ancestors(held.entry)]

@@ -25,7 +25,8 @@ class Module(Tree):
 
     def scope(self, node: ast.AST) -> ast.AST:
         """Return the function, class, comprehension or module in which a node is evaluated."""
-        is_walrus = isinstance(walrus := self.parent.get(node), ast.NamedExpr) and walrus.target is node
+        holder = self.parent.get(node)
+        is_walrus = isinstance(holder, ast.NamedExpr) and holder.target is node
         child, grandchild = node, node
         for parent in self.ancestors(node):
             if isinstance(parent, Function) and (isinstance(node, ast.arg) or child is parent.body):
@@ -95,16 +96,16 @@ class Module(Tree):
         is_deferred = any(isinstance(node, Function | Comprehension) for node in around)
         is_repeated = any(isinstance(node, Loop) for node in around)
         # A function that a loop makes can be called in a later round, before the overwrite has run again.
-        earliest = None if is_deferred and is_repeated else self._last_overwrite(bindings, use, scope)
-        return [
-            binding
-            for binding in bindings
-            if self.scope(binding) is not scope  # set through `global` or `nonlocal`, at any time
-            or (
-                (earliest or (0, 0)) <= span_of(binding)[:2]
-                and (is_deferred or is_repeated or self._precedes(binding, use))
-            )
-        ]
+        overwrite = None if is_deferred and is_repeated else self._last_overwrite(bindings, use, scope)
+
+        def reaches(binding: ast.AST) -> bool:
+            if self.scope(binding) is not scope:  # it is set through `global` or `nonlocal`, at any time
+                return True
+            if overwrite and span_of(binding).start < overwrite:
+                return False
+            return is_deferred or is_repeated or self._precedes(binding, use)
+
+        return list(filter(reaches, bindings))
 
     def _path(self, use: ast.AST | None, scope: ast.AST) -> list[ast.AST]:
         """List a use and the nodes around it, up to a scope."""
@@ -116,23 +117,30 @@ class Module(Tree):
     ) -> tuple[int, int] | None:
         """Return the position of the last statement that is sure to have replaced a variable before a use."""
         blocks = {self.block(node)[0] for node in self._path(use, scope) if isinstance(node, ast.stmt)}
-        positions = (
-            span_of(statement)[:2]
-            for binding in bindings
-            if (statement := self._replacing_statement(binding)) and self._precedes(binding, use)
-            if self.block(statement)[0] in (blocks or self.tree.body[:1]) and self.scope(binding) is scope
-        )
+        blocks = blocks or set(self.tree.body[:1])
+        positions = []
+        for binding in bindings:
+            statement = self._replacing_statement(binding)
+            if not statement or not self._precedes(binding, use):
+                continue
+            if self.block(statement)[0] in blocks and self.scope(binding) is scope:
+                positions.append(span_of(statement).start)
         return max(positions, default=None)
 
     def _precedes(self, binding: ast.AST, use: ast.AST | None) -> bool:
-        statement = self._replacing_statement(binding)
-        start = span_of(statement)[2:] if statement else span_of(self.statement(binding))[:2]
-        return use is None or start <= span_of(use)[:2]
+        if use is None:
+            return True
+        if statement := self._replacing_statement(binding):
+            return span_of(statement).end <= span_of(use).start
+        return span_of(self.statement(binding)).start <= span_of(use).start
 
     def _replacing_statement(self, binding: ast.AST) -> ast.stmt | None:
         """Return the binding's statement, if running that statement always replaces the variable."""
         if isinstance(binding, Definition):
             return None if decorated(binding, "overload", "setter", "deleter", "register") else binding
         parent = self.parent[binding]
-        replaces = isinstance(parent, (ast.Import, ast.ImportFrom, ast.Assign, ast.AnnAssign))
-        return parent if replaces and isinstance(parent, ast.stmt) and getattr(parent, "value", True) else None
+        if isinstance(parent, (ast.Import, ast.ImportFrom, ast.Assign)):
+            return parent
+        if isinstance(parent, ast.AnnAssign) and parent.value:
+            return parent
+        return None

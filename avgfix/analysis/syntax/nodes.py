@@ -26,7 +26,11 @@ def last_name(node: ast.AST) -> str:
     """Return the final word of `a.b.c`, `c` or a call of either."""
     if isinstance(node, ast.Call):
         return last_name(node.func)
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    if isinstance(node, ast.Attribute):
+        return node.attr
+    if isinstance(node, ast.Name):
+        return node.id
+    return ""
 
 
 def text_of(node: ast.AST) -> str | None:

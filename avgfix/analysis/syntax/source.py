@@ -32,6 +32,14 @@ class Span(NamedTuple):
     end_line: int
     end_column: int
 
+    @property
+    def start(self) -> tuple[int, int]:
+        return self.line, self.column
+
+    @property
+    def end(self) -> tuple[int, int]:
+        return self.end_line, self.end_column
+
 
 class Edit(NamedTuple):
     """New text for a stretch of a file, which is given in characters from its start."""
@@ -76,7 +84,8 @@ class Source:
             cause = "it holds NUL bytes, which Python refuses. If it is UTF-16, save it as UTF-8"
             raise FileError(path, cause, self._line_at(data.index(b"\0")))
         try:
-            self.encoding = tokenize.detect_encoding(iter(data.splitlines(keepends=True)).__next__)[0]
+            lines = iter(data.splitlines(keepends=True))
+            self.encoding, _ = tokenize.detect_encoding(lambda: next(lines, b""))
             self.text = data.decode(self.encoding)
         except (SyntaxError, UnicodeError, LookupError) as error:
             cause = f"cannot decode: {error}. Save it as UTF-8, or name its encoding in a coding line at the top"
@@ -129,7 +138,7 @@ class Source:
         encoding = self.encoding.removesuffix("-sig")
         offset = len("".encode(self.encoding))  # past the byte order mark
         parts, expected, position = [self.data[:offset]], [], 0
-        for edit in sorted(edits, key=lambda edit: edit[:2]):
+        for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
             for start, end, text in self._changed_words(edit):
                 kept = len(self.text[position:start].encode(encoding))
                 parts += [self.data[offset : offset + kept], text.encode(encoding)]

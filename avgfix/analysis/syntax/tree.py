@@ -42,25 +42,27 @@ class Tree:
 
     def _index(self) -> None:
         """Walk the tree once, without recursion: valid files can be nested thousands deep."""
-        parents, name, constant, attribute = self.parent, ast.Name, ast.Constant, ast.Attribute
+        parents = self.parent  # this loop is the hottest, so it also compares types instead of calling `isinstance`
         pending: list[Any] = [self.tree]
         while pending:
             node = pending.pop()
             kind = type(node)
-            if kind is name:
-                (self.loads if type(node.ctx) is ast.Load else self.bindings)[node.id].append(node)
+            if kind is ast.Name:
+                index = self.loads if type(node.ctx) is ast.Load else self.bindings
+                index[node.id].append(node)
                 continue
-            if kind is constant:
+            if kind is ast.Constant:
                 if type(node.value) is str:
                     self.strings[node.value].append(node)
                 continue
-            if kind is attribute:
+            if kind is ast.Attribute:
                 self.attributes[node.attr].append(node)
             elif kind in _INDEXED:
                 self._note(node)
             for field in _CHILD_FIELDS[kind]:
                 value = getattr(node, field)
-                for child in value if type(value) is list else (value,):
+                children = value if type(value) is list else (value,)
+                for child in children:
                     if type(child) in _CHILD_FIELDS:
                         parents[child] = node
                         pending.append(child)
@@ -143,8 +145,10 @@ class Tree:
 
     def attribute_reads(self, name: str) -> list[ast.expr]:
         reads: list[ast.expr] = [node for node in self.attributes.get(name, ()) if type(node.ctx) is ast.Load]
-        for parent in (self.parent[string] for string in self.strings.get(name, ())):
-            node = (self.call_of(parent) if last_name(parent) == "attrgetter" else None) or parent
+        for string in self.strings.get(name, ()):
+            node = self.parent[string]
+            if last_name(node) == "attrgetter":
+                node = self.call_of(node) or node
             if isinstance(node, (ast.Call, ast.Subscript)) and (read := attribute_read(node)) and read[1] == name:
                 reads.append(node)
         return reads
