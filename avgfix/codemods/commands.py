@@ -56,8 +56,8 @@ class _Command(CodemodCommand):
         sites = analyse(project, frozenset(code for code in RULES if code.startswith(self.FAMILY)), os.path.relpath)
         planner = Planner(project, os.path.relpath)
         planner.plan(sites)
-        for error in (*project.errors.values(), *planner.errors):
-            raise error
+        if errors := [*project.errors.values(), *planner.errors]:
+            raise errors[0]
         for finding in (site.finding for site in sites if not site.finding.fixable):
             self.warn(f"line {finding.line}: {finding.code} {finding.message}")
         if not planner.changes:

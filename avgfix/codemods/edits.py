@@ -13,8 +13,10 @@ _LINE_END = re.compile(r"(?:\r\n|\r|\n)\Z")
 
 def newline_near(source: Source, line: int) -> str:
     """Return a line's own ending, or the previous line's if it has none."""
-    endings = (_LINE_END.search(text) for text in reversed(source.lines[max(line - 2, 0) : line]))
-    return next((ending[0] for ending in endings if ending), "\n")
+    for text in reversed(source.lines[max(line - 2, 0) : line]):
+        if ending := _LINE_END.search(text):
+            return ending[0]
+    return "\n"
 
 
 def text_before(source: Source, node: ast.AST) -> str:

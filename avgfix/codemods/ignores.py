@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import os
 import tokenize
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from avgfix.analysis.findings import Site
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.source import Edit
+from avgfix.analysis.syntax.source import Edit, Source
 from avgfix.codemods.edits import text_before
 from avgfix.errors import FileError, failed_check
 from avgfix.tree.change import Change
@@ -25,12 +24,16 @@ def with_ignores(project: Project, sites: Iterable[Site]) -> Iterator[Change]:
         if not site.fixes:
             by_path[site.path].append(site)
     for path, file_sites in by_path.items():
-        module, folder = project.load(path), os.path.dirname(path)
+        module = project.load(path)
         source = module.source
         after = source.edited(_comments(module, file_sites))
-        if [token[:4] for token in after.tokens(*_CODE)] != [token[:4] for token in source.tokens(*_CODE)]:
+        if _code_of(after) != _code_of(source):
             raise failed_check(path, "a suppression changed the code")
-        yield Change(path, source.data, after.data, (project.layout.packages_around(folder) or [folder])[-1])
+        yield Change(path, source.data, after.data, project.layout.region(path))
+
+
+def _code_of(source: Source) -> list[tuple[str, tuple[int, int]]]:
+    return [(token.string, token.start) for token in source.tokens(*_CODE)]
 
 
 def _comments(module: Module, sites: list[Site]) -> Iterator[Edit]:
@@ -41,12 +44,14 @@ def _comments(module: Module, sites: list[Site]) -> Iterator[Edit]:
     statements = (node for node in module.parent if isinstance(node, ast.stmt))
     open_lines -= {node.lineno for node in statements if text_before(source, node).strip()}
     codes = defaultdict(set)
-    for finding, lines in ((site.finding, site.lines) for site in sites):
-        usable = sorted(open_lines.intersection(lines), key=lambda line: (line < finding.line, line))
+    for site in sites:
+        finding = site.finding
+        usable = sorted(open_lines.intersection(site.lines), key=lambda line: (line < finding.line, line))
         if not usable:
             raise FileError(source.path, "no line of this statement can take a comment. Split it", finding.line)
         codes[usable[0]].add(finding.code)
     for line, listed in codes.items():
         text = source.lines[line - 1]
-        start, end = (source.line_start(line) + len(kept) for kept in (text.rstrip(), text.rstrip("\r\n")))
+        start = source.line_start(line) + len(text.rstrip())
+        end = source.line_start(line) + len(text.rstrip("\r\n"))
         yield Edit(start, end, f"  # avgfix: ignore[{', '.join(sorted(listed))}]")

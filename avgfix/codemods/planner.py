@@ -20,6 +20,8 @@ from avgfix.tree.stamp import COPY, PLUGIN
 
 @dataclass
 class Planner:
+    """Rewrites each file that has a fix, and supplies the plugin's copies. `plan` fills the last three fields."""
+
     project: Project
     display: Callable[[str], str]
     header: str | None = None
@@ -46,8 +48,8 @@ class Planner:
                 self.errors.append(error)
             except RecursionError:
                 self.errors.append(FileError(path, "a call here is nested too deeply to rewrite"))
-        for path in self.project.files.targets if self.header else ():
-            if os.path.basename(path) == f"{COPY}.py" and self.project.is_helper(path):
+        for path in self.project.files.targets:
+            if self.header and os.path.basename(path) == f"{COPY}.py" and self.project.is_helper(path):
                 self._copies.setdefault(path, {})
         for path, needed in self._copies.items():
             try:
@@ -87,8 +89,7 @@ class Planner:
         elif project.helper not in (None, PLUGIN):
             check_vendor(project, path, result.needs, self.search_path)
         self.notes += [f"{self.display(path)} {note}" for note in (*result.notes, *self._mocks(path, result.removed))]
-        keeper = home or (project.layout.packages_around(folder) or [folder])[-1]
-        self.changes.append(Change(path, module.source.data, result.data, keeper))
+        self.changes.append(Change(path, module.source.data, result.data, home or project.layout.region(path)))
 
     def _mocks(self, path: str, names: Iterable[str]) -> Iterable[str]:
         for name in sorted(names):
@@ -99,7 +100,8 @@ class Planner:
     def _copy(self, path: str, needed: Needs) -> None:
         if (data := fresh_copy(self.project, path, needed, self.header)) is None:
             return
-        before, home = self.project.read(path) if os.path.lexists(path) else None, os.path.dirname(path)
+        before = self.project.read(path) if os.path.lexists(path) else None
+        home = os.path.dirname(path)
         users = (change.before for change in self.changes if change.home == home and change.before)
         is_installed = any(os.path.basename(outer) in SITE_FOLDERS for outer in upwards(home))  # or in a wheel
         if before is None and not (self.header or is_installed) and any(map(starts_with_a_licence, users)):

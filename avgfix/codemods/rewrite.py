@@ -14,7 +14,7 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name, root_of
 from avgfix.analysis.syntax.source import Source
 from avgfix.codemods import selfcheck
-from avgfix.codemods.homes.choice import Homes, Origin
+from avgfix.codemods.homes.choice import HelperSource, Homes
 from avgfix.codemods.imports.order import ImportWriter
 from avgfix.codemods.imports.placement import HelperImports
 from avgfix.codemods.imports.unused import drop_imports, orphaned_names
@@ -25,7 +25,7 @@ from avgfix.config import formatter_line_length
 
 class Rewrite(NamedTuple):
     data: bytes
-    origin: Origin
+    origin: HelperSource
     needs: dict[str, set[str]]  # the helpers that the new calls need, each with its keywords
     removed: set[str]  # the global names that the rewritten calls no longer read
     notes: list[str]  # what the file now needs, each to follow its name
@@ -47,14 +47,18 @@ def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
     orphans = orphaned_names(references.resolver, module, removed, imports.neighbours)
     after = drop_imports(after, orphans)
     selfcheck.verify(module, steps, after, origin.modules, {name for name, _ in orphans})
-    notes = [*filter(None, [origin.note if imports.helpers else None]), *imports.notes]
+    notes = imports.notes
+    if origin.note and imports.helpers:
+        notes = [origin.note, *notes]
     needs = {helper: used for helper, used in keywords.items() if used or helper in imports.helpers}
     return Rewrite(after.data, origin, needs, {last_name(root_of(node)) for node in removed}, notes)
 
 
 def _apparent_line_length(source: Source) -> int:
     """Guess the limit from the lines that a formatter could have broken, so not long strings or comments."""
-    longest = max(
-        (len(line.rstrip()) for line in source.lines if not re.search(r"""#|://|["'].{30}""", line)), default=0
-    )
-    return 88 if longest <= 88 else 100 if longest <= 100 else 120
+    breakable = (line for line in source.lines if not re.search(r"""#|://|["'].{30}""", line))
+    longest = max((len(line.rstrip()) for line in breakable), default=0)
+    for usual_limit in (88, 100):
+        if longest <= usual_limit:
+            return usual_limit
+    return 120

@@ -52,9 +52,8 @@ def _planned(module: Module, steps: Iterable[Step]) -> tuple[dict[ast.AST, ast.A
             substitutes[node] = ast.Name(helper)
         elif action is Action.DROP_OP and isinstance(node, ast.Call):
             keywords = [keyword for keyword in node.keywords if keyword.value is not operand]
-            substitutes[node] = ast.Call(
-                ast.Name(helper), [item for item in node.args if item is not operand], keywords
-            )
+            arguments = [argument for argument in node.args if argument is not operand]
+            substitutes[node] = ast.Call(ast.Name(helper), arguments, keywords)
         elif action is Action.FOLLOW and operand:
             insertions[module.statement(node)] = ast.Expr(ast.Call(ast.Name(helper), [operand], []))
         else:
@@ -106,9 +105,10 @@ def _flatten(
             yield type(item), item
         elif item in waiting:
             pending += [item, waiting.pop(item)]
-        elif isinstance(item, (ast.Import, ast.ImportFrom)):
-            is_from = isinstance(item, ast.ImportFrom)
-            imports.update((module_name(item) if is_from else alias.name, bound_name(alias)) for alias in item.names)
+        elif isinstance(item, ast.Import):
+            imports.update((alias.name, bound_name(alias)) for alias in item.names)
+        elif isinstance(item, ast.ImportFrom):
+            imports.update((module_name(item), bound_name(alias)) for alias in item.names)
         elif type(item) is ast.Try and _is_choice_of_imports(item):
             pending += [*item.body, *item.handlers[0].body]
         else:

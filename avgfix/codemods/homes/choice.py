@@ -21,7 +21,7 @@ from avgfix.tree.stamp import COPY, PLUGIN
 _INSTALL = "install avgfix wherever it runs"
 
 
-class Origin(NamedTuple):
+class HelperSource(NamedTuple):
     """Where a file gets the helpers."""
 
     modules: tuple[str, ...]  # one, or two to try in turn
@@ -31,6 +31,8 @@ class Origin(NamedTuple):
 
 
 class Homes:
+    """Chooses where each file gets the helpers. A home is a package that holds a copy of the plugin."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
 
@@ -38,10 +40,10 @@ class Homes:
     def _names(self) -> PackageNames:
         return PackageNames(self.project)
 
-    def origin(self, module: Module, sites: Sequence[ast.expr]) -> Origin:
-        """Go by the strongest evidence: the file's own imports, then its being a module, and else say what it needs."""
+    def origin(self, module: Module, sites: Sequence[ast.expr]) -> HelperSource:
+        """Go by the file's own imports, or else by its being a module. Failing both, a note says what it needs."""
         if helper := self.project.helper:
-            return Origin((helper,), proofs=_proofs(module, helper.partition(".")[0], sites))
+            return HelperSource((helper,), proofs=_proofs(module, helper.partition(".")[0], sites))
         tops = self._names.tops(os.path.dirname(module.path))
         package = self._package(module, tops)
         if package and (inner := self._shipped_apart(module, package)):
@@ -52,25 +54,28 @@ class Homes:
                 # A module's own package is loaded already, so the import need not wait for one inside a function.
                 is_loaded = is_module and is_within(module.path, home)
                 waits = not is_loaded or any(module.parent[proof] is module.tree for proof in proofs)
-                return Origin((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
+                return HelperSource((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
         if not package or (not is_module and self.project.layout.verl_beside(os.path.dirname(module.path))):
             return self._loose(module)
         relative = "." * len(os.path.relpath(module.path, package).split(os.sep)) + COPY
         if not is_module:
-            guesses = (top.dotted(package) for top in tops if _proofs(module, top.dotted(package), sites))
-            first = next((f"{dotted}.{COPY}" for dotted in guesses), relative)
+            imported = [top.dotted(package) for top in tops if _proofs(module, top.dotted(package), sites)]
+            first = f"{imported[0]}.{COPY}" if imported else relative
             note = f"may run as a script, outside its package. It then imports {PLUGIN}: {_INSTALL} that way"
-            return Origin((first, PLUGIN), package, note=note)
+            return HelperSource((first, PLUGIN), package, note=note)
         is_named = len(tops) == 1 and tops[0].is_sure and all(map(str.isidentifier, tops[0].dotted(package).split(".")))
-        is_absolute = is_named and not _imports_relatively(module)
-        return Origin((f"{tops[0].dotted(package)}.{COPY}" if is_absolute else relative,), package)
+        if is_named and not _imports_relatively(module):
+            return HelperSource((f"{tops[0].dotted(package)}.{COPY}",), package)
+        return HelperSource((relative,), package)
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
         if os.path.basename(parent := os.path.dirname(home)) in SITE_FOLDERS:
             return parent
-        tops = [top.folder for top in self._names.tops(home) if top.is_sure]
-        return os.path.dirname((tops or [home])[0]) if tops or self.project.layout.is_package(home) else home
+        for top in self._names.tops(home):
+            if top.is_sure:
+                return os.path.dirname(top.folder)
+        return parent if self.project.layout.is_package(home) else home
 
     def _package(self, module: Module, tops: list[Top]) -> str | None:
         """Return the outermost folder that is sure to be a package whenever this file is imported from one."""
@@ -79,7 +84,9 @@ class Homes:
             return self._first_package(tops[0], folder)
         packages = layout.packages_around(folder)
         bases = [package for package in (folder, *packages) if package in self._names.relative_bases]
-        return bases[-1] if bases else packages[0] if packages else None
+        if bases:
+            return bases[-1]
+        return packages[0] if packages else None
 
     def _shipped_apart(self, module: Module, package: str) -> str | None:
         """Return a subpackage around the file that a project of its own installs too, without the outer package."""
@@ -91,7 +98,8 @@ class Homes:
     def _first_package(self, top: Top, folder: str) -> str:
         """Pass over a namespace such as `megatron`, which other distributions share."""
         inside = takewhile(lambda outer: is_within(outer, top.folder), upwards(folder))
-        return [top.folder, *filter(self.project.layout.is_package, inside)][-1]
+        packages = list(filter(self.project.layout.is_package, inside))
+        return packages[-1] if packages else top.folder
 
     def _importable(self, module: Module, tops: list[Top], is_module: bool) -> Iterator[tuple[str, str]]:
         """Yield the folders, each with its name, whose copy the file could use if it imports them."""
@@ -100,7 +108,8 @@ class Homes:
         if shared:
             yield shared, "verl"
         for top in filter(lambda top: top.is_sure, tops):
-            yield (home := self._first_package(top, folder)), top.dotted(home)
+            home = self._first_package(top, folder)
+            yield home, top.dotted(home)
             if not is_module:
                 yield top.folder, top.name
         for home, dotted in self._patched_libraries(module):
@@ -150,18 +159,18 @@ class Homes:
         near = word(os.path.basename(folder), rb"(?!\.\w)")
         return any(not is_imported or is_within(path, folder) or near.is_in(self.project.read(path)) for path in others)
 
-    def _loose(self, module: Module) -> Origin:
+    def _loose(self, module: Module) -> HelperSource:
         verl = self.project.layout.verl_beside(os.path.dirname(module.path))
         libraries = [(verl, "verl")] if verl else self._patched_libraries(module)
         if not libraries:
-            return Origin((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
+            return HelperSource((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
         home, name = libraries[0]
         inits = self.project.modules([os.path.join(home, "__init__.py")], may_hold_site=False)
         # Importing a package runs its __init__.py, so that comes last unless the file is empty.
         is_heavy = any(init.loads or init.aliases for init in inits)
         modules = (PLUGIN, f"{name}.{COPY}") if is_heavy else (f"{name}.{COPY}", PLUGIN)
         need = f"so it now needs {name} or {PLUGIN}: install either wherever it runs"
-        return Origin(modules, home, note=f"does not import {name} before its sites, {need}")
+        return HelperSource(modules, home, note=f"does not import {name} before its sites, {need}")
 
 
 def _absolute_imports(module: Module) -> dict[ast.alias, str]:

@@ -45,7 +45,10 @@ class PackageNames:
         for path in (path for paths in project.regions.values() for path in paths):
             for source, names in _IMPORT.findall(b"\n" + project.searchable(path)):
                 for name in _NAME.findall(_COMMENT_OR_ALIAS.sub(b"", names)):
-                    self._add(path, (source or name).decode(), name.decode() if source else "")
+                    if source:
+                        self._add(path, source.decode(), name.decode())
+                    else:
+                        self._add(path, name.decode(), "")
 
     def _add(self, path: str, source: str, member: str) -> None:
         dotted = source.lstrip(".")
@@ -87,12 +90,11 @@ class PackageNames:
 
     def _known(self, around: list[str]) -> list[Top]:
         """Find a package whose name needs no proof: verl, which imports itself so, or one that is installed."""
-        return [
-            Top(folder, name, True)
-            for folder in around
-            for parent, name in [os.path.split(folder)]
-            if (name == "verl" or os.path.basename(parent) in SITE_FOLDERS) and self.project.layout.is_package(folder)
-        ][:1]
+        for folder in around:
+            parent, name = os.path.split(folder)
+            if (name == "verl" or os.path.basename(parent) in SITE_FOLDERS) and self.project.layout.is_package(folder):
+                return [Top(folder, name, True)]
+        return []
 
     def _renamed(self, around: list[str]) -> Iterator[Top]:
         """Find a folder that is imported by another name than its own, as a checkout or a copy often is."""
@@ -108,18 +110,34 @@ class PackageNames:
 
     def _modules_in(self, name: str, folder: str) -> set[str]:
         """Return the modules that are imported under a name, if they are the folder's. Else return none."""
+        if is_foreign(name):
+            return set()
         if (name, folder) not in self._matches:
-            found: set[str] = set()
-            missing: set[str] = set()
-            for (inner, member), importer in () if is_foreign(name) else self._absolute.get(name, {}).items():
-                location = os.path.join(folder, *filter(None, inner.split(".")))
-                file = self.project.file_at(location)
-                if member and self.project.exists(os.path.join(location, member)):
-                    found.add(f"{inner}.{member}".lstrip("."))
-                elif not member or file != importer:  # a file that names itself is a usage example, or a namesake
-                    text = self.project.searchable(file) if file and member else b""
-                    has_it = member.encode() in text or member == "*" or b"import *" in text
-                    (found if (file or (inner and os.path.isdir(location))) and has_it else missing).add(inner)
+            found, missing = self._compare(name, folder)
             # A large package imports a few modules that are generated, compiled or gone.
-            self._matches[name, folder] = found if len(missing - found) * 10 <= len(found) else set()
+            is_a_match = len(missing - found) * 10 <= len(found)
+            self._matches[name, folder] = found if is_a_match else set()
         return self._matches[name, folder]
+
+    def _compare(self, name: str, folder: str) -> tuple[set[str], set[str]]:
+        """Sort the modules that are imported under a name into those that a folder has, and those that it lacks."""
+        found = set()
+        missing = set()
+        for (inner, member), importer in self._absolute.get(name, {}).items():
+            location = os.path.join(folder, *filter(None, inner.split(".")))
+            file = self.project.file_at(location)
+            if member and self.project.exists(os.path.join(location, member)):
+                found.add(f"{inner}.{member}".lstrip("."))
+            elif member and file == importer:
+                continue  # a file that imports from itself has a usage example, or means a namesake
+            elif (file or (inner and os.path.isdir(location))) and self._may_define(file, member):
+                found.add(inner)
+            else:
+                missing.add(inner)
+        return found, missing
+
+    def _may_define(self, file: str | None, member: str) -> bool:
+        if member in ("", "*"):
+            return True
+        text = self.project.searchable(file) if file else b""
+        return member.encode() in text or b"import *" in text

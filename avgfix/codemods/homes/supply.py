@@ -39,13 +39,17 @@ def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -
         code = plugin_source()
     else:
         _require(references_for(project).resolver, module, needed, "Delete this edited copy and run avgfix again")
-    fresh = (old_header if _comment(header) in old_header.replace(b"\r\n", b"\n") else _comment(header)) + code
+    has_the_header = _comment(header) in old_header.replace(b"\r\n", b"\n")
+    fresh = (old_header if has_the_header else _comment(header)) + code
     return fresh if fresh != data else None
 
 
 def _comment(header: str | None) -> bytes:
-    lines = (header or "").strip("\r\n").splitlines()
-    return "".join(f"{line if line.startswith('#') else f'# {line}'}".rstrip() + "\n" for line in lines).encode()
+    comment = ""
+    for line in (header or "").strip("\r\n").splitlines():
+        marked = line if line.startswith("#") else f"# {line}"
+        comment += marked.rstrip() + "\n"
+    return comment.encode()
 
 
 def starts_with_a_licence(data: bytes) -> bool:
@@ -55,10 +59,16 @@ def starts_with_a_licence(data: bytes) -> bool:
 def other_helpers(project: Project) -> Iterator[str]:
     """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
     for path in sorted(project.files.targets):
-        origins = set() if project.is_helper(path) else helper_origins(project.searchable(path))
+        if project.is_helper(path):
+            continue
+        origins = helper_origins(project.searchable(path))
         copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
-        is_script = copies or not project.layout.packages_around(os.path.dirname(path))
-        expected = {project.helper} if project.helper else {*copies, PLUGIN if is_script else None}
+        if project.helper:
+            expected = {project.helper}
+        elif copies or not project.layout.packages_around(os.path.dirname(path)):  # a script may import either
+            expected = {*copies, PLUGIN}
+        else:
+            expected = set()
         yield from sorted(origins - expected)
 
 

@@ -16,11 +16,13 @@ from avgfix.analysis.syntax.module import Module
 def importers_of(resolver: Resolver, module: Module, names: Collection[str]) -> Iterator[Module]:
     """Yield the files that may import one of these names from a module. A name can be `*`."""
     project, stem = resolver.project, stem_of(module.path)
-    source = (
-        rf"(?:[\w.]*\b{re.escape(stem)}|\.+)" if module.path.endswith("__init__.py") else rf"[\w.]*\b{re.escape(stem)}"
-    )
-    statement = re.compile(os.fsencode(rf"from\s+{source}\s+import\s*" + (r"\*" if set(names) == {"*"} else "")))
-    needle = "import" if module.path.endswith("__init__.py") else stem
+    source = rf"[\w.]*\b{re.escape(stem)}"
+    needle = stem
+    if module.path.endswith("__init__.py"):  # `from . import x` reads it too
+        source = rf"(?:{source}|\.+)"
+        needle = "import"
+    star = r"\*" if set(names) == {"*"} else ""
+    statement = re.compile(os.fsencode(rf"from\s+{source}\s+import\s*{star}"))
     paths = [path for path in project.holding_anywhere(needle) if statement.search(project.read(path))]
     for reader in project.modules(paths, may_hold_site=False):
         for alias in reader.aliases:

@@ -59,8 +59,10 @@ class ImportWriter:
 
     def section(self, dotted: str) -> Section:
         top = dotted.partition(".")[0]
-        if not top or top == "__future__":
-            return Section.FUTURE if top else Section.RELATIVE
+        if not top:
+            return Section.RELATIVE
+        if top == "__future__":
+            return Section.FUTURE
         if top in sys.stdlib_module_names:
             return Section.STANDARD
         location = self.project.locate(os.path.dirname(self.module.path), top)
@@ -85,7 +87,9 @@ class ImportWriter:
         """Write the import of `names`, which may have the form `name as alias`."""
         if len(self.origins) == 1:
             return self._statements(self.origin, names, indent, comment)
-        first, second = (self._statements(origin, names, indent + edits.indent_step(indent)) for origin in self.origins)
+        inner = indent + edits.indent_step(indent)
+        first = self._statements(self.origins[0], names, inner)
+        second = self._statements(self.origins[1], names, inner)
         return [f"{indent}try:", *first, f"{indent}except ImportError:", *second]
 
     def inline(self, names: Collection[str]) -> str:
@@ -112,8 +116,8 @@ class ImportWriter:
         if len(self.origins) > 1:
             # The `try` is the first statement after the imports now, so it needs the gap that a sorter wants there.
             gap = None if indent else lines_after_imports(os.path.dirname(self.module.path))
-            blank = [""] * (1 if gap is None else gap)
-            return edits.lines_after(source, span_of(run[-1]).end_line, [*blank, *self.lines(names, indent)])
+            blank_lines = [""] if gap is None else [""] * gap
+            return edits.lines_after(source, span_of(run[-1]).end_line, [*blank_lines, *self.lines(names, indent)])
         for statement in run:
             if (merged := self._merged(statement, names)) is not None:
                 text = edits.newline_near(source, statement.lineno).join(self.lines(merged, indent))
@@ -129,25 +133,31 @@ class ImportWriter:
         is_special = any(" as " in name or name == "*" for name in (*present, *names))
         return None if has_comment or is_special else sorted({*present, *names})
 
+    def _sorted_index(self, run: list[Import], sections: list[Section]) -> int:
+        """Return where a sorter would put the helper's import in a run."""
+        own = self.section(self.origin)
+        peers = [index for index, section in enumerate(sections) if section == own]
+        for index in peers:
+            if isinstance(run[index], ast.ImportFrom) and _sort_key(module_name(run[index])) > _sort_key(self.origin):
+                return index
+        earlier = peers or [index for index, section in enumerate(sections) if section < own]
+        return earlier[-1] + 1 if earlier else 0
+
     def _insert(self, run: list[Import], earliest: int, lines: list[str]) -> Edit:
+        """Insert lines in a run, with a blank line towards each neighbour of another section."""
+        source = self.module.source
         own = self.section(self.origin)
         sections = [self.section(module_name(statement)) for statement in run]
-        peers = [index for index, section in enumerate(sections) if section == own]
-        later = [
-            index
-            for index in peers
-            if isinstance(run[index], ast.ImportFrom) and _sort_key(module_name(run[index])) > _sort_key(self.origin)
-        ]
-        earlier = peers or [index for index, section in enumerate(sections) if section < own]
-        index = max(earliest, later[0] if later else earlier[-1] + 1 if earlier else 0)
-        source = self.module.source
-        if index and (index == len(run) or sections[index] != own or sections[index - 1] == own):
+        index = max(earliest, self._sorted_index(run, sections))
+        follows_a_peer = index > 0 and sections[index - 1] == own
+        precedes_a_peer = index < len(run) and sections[index] == own
+        if follows_a_peer:
+            return edits.lines_after(source, span_of(run[index - 1]).end_line, lines)
+        if index > 0 and not precedes_a_peer:
             last_line = span_of(run[index - 1]).end_line
-            before = [""] if sections[index - 1] != own else []
             touches_next = index < len(run) and run[index].lineno == last_line + 1
-            after = [""] if before and touches_next else []
-            return edits.lines_after(source, last_line, [*before, *lines, *after])
+            return edits.lines_after(source, last_line, ["", *lines, ""] if touches_next else ["", *lines])
         line = run[index].lineno - 1
         while index and source.lines[line - 1].lstrip().startswith("#"):  # comments stay with the import below them
             line -= 1
-        return edits.lines_after(source, line, lines if sections[index] == own else [*lines, ""])
+        return edits.lines_after(source, line, lines if precedes_a_peer else [*lines, ""])

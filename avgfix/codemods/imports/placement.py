@@ -10,6 +10,7 @@ import ast
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import dropwhile
 
 from avgfix.analysis.findings import Action
 from avgfix.analysis.semantic.resolver import Resolver
@@ -29,6 +30,11 @@ _Def = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class HelperImports:
+    """Collects the imports that one file's steps need, and makes the edits for them.
+
+    An anchor is an import of the file's own, beside which a helper's import can stand.
+    """
+
     def __init__(self, resolver: Resolver, writer: ImportWriter, proofs: Collection[ast.stmt]) -> None:
         """`proofs` are the file's own imports of the helper's package. If there are any, one must run first."""
         self.resolver, self.writer, self.module, self.proofs = resolver, writer, writer.module, proofs
@@ -44,8 +50,10 @@ class HelperImports:
         groups = defaultdict(list)
         for step in steps:
             functions = [node for node in self.module.ancestors(step.node) if isinstance(node, _Def)]
-            groups[step.helper, functions[-1] if functions else None].append(step)
-        names = {helper: self._free_name(helper) for helper in {helper for helper, _ in groups}}
+            outermost = functions[-1] if functions else None
+            groups[step.helper, outermost].append(step)
+        helpers = {helper for helper, _ in groups}
+        names = {helper: self._free_name(helper) for helper in helpers}
         for (helper, function), group in groups.items():
             self._import(helper, names[helper], function, group)
             yield from (step._replace(helper=names[helper]) for step in group)
@@ -53,9 +61,7 @@ class HelperImports:
     @property
     def neighbours(self) -> set[ast.stmt]:
         """The imports that a helper's import, new or old, stands beside."""
-        old = (
-            statement for statement in map(self.module.statement, self.module.aliases) if self._is_helpers(statement)
-        )
+        old = filter(self._is_helpers, map(self.module.statement, self.module.aliases))
         return {node for anchor in (*self._beside, *old) for node in self._run_of(anchor)}
 
     def edits(self) -> Iterator[Edit]:
@@ -100,14 +106,15 @@ class HelperImports:
         bindings = {*module.bindings.get(name, ()), *self.resolver.exports(module, name)}
         if not bindings:
             return name not in module.loads
-        return all(
-            isinstance(binding, ast.alias)
-            and binding.name in (helper, "*")
-            and isinstance(module.parent[binding], ast.ImportFrom)
-            and self.resolver.member(self.resolver.import_source(module, binding), helper)
-            == {External(f"{PLUGIN}.{helper}")}
-            for binding in bindings
-        )
+        return all(self._imports_the_helper(binding, helper) for binding in bindings)
+
+    def _imports_the_helper(self, binding: ast.AST, helper: str) -> bool:
+        if not isinstance(binding, ast.alias) or not isinstance(self.module.parent[binding], ast.ImportFrom):
+            return False
+        if binding.name not in (helper, "*"):
+            return False
+        source = self.resolver.import_source(self.module, binding)
+        return self.resolver.member(source, helper) == {External(f"{PLUGIN}.{helper}")}
 
     def _is_helpers(self, statement: ast.stmt) -> bool:
         return isinstance(statement, ast.ImportFrom) and module_name(statement) == self.writer.origin
@@ -116,20 +123,26 @@ class HelperImports:
 
     def _import(self, helper: str, name: str, function: ast.AST | None, steps: list[Step]) -> None:
         """Import a helper for the sites in one outermost function, or in none."""
-        module, spelling = self.module, helper if name == helper else f"{helper} as {name}"
+        module = self.module
+        spelling = helper if name == helper else f"{helper} as {name}"
         bindings = module.bindings.get(name, [])
         present = Preceding(module, (_whole_choice(module, binding) for binding in bindings))
-        plans = [(step, None if present.before(step.node) else self._anchors(step)) for step in steps]
-        places: list[ast.AST] = [*bindings, *(anchor for _, anchors in plans for anchor in anchors or ())]
-        places += [step.node for step, anchors in plans if anchors == []]
+        anchors_of = {step: self._anchors(step) for step in steps if not present.before(step.node)}
+        places: list[ast.AST] = list(bindings)  # where the name is bound, or will be
+        for step, anchors in anchors_of.items():
+            places += anchors or [step.node]
         # A local import hides the global one in the whole function, so then every site there needs a local one.
         is_local = function is not None and any(function in module.ancestors(place) for place in places)
-        for step, anchors in plans:
-            home = _function_around(module, step.node)
-            if any(not is_local or _function_around(module, node) is home for node in present.before(step.node)):
+
+        def serves(statement: ast.stmt, step: Step) -> bool:
+            return not is_local or _function_around(module, statement) is _function_around(module, step.node)
+
+        for step in steps:
+            if any(serves(statement, step) for statement in present.before(step.node)):
                 continue
             self.helpers.add(helper)
-            if anchors and not (is_local and any(_function_around(module, node) is not home for node in anchors)):
+            anchors = anchors_of.get(step, [])
+            if anchors and all(serves(anchor, step) for anchor in anchors):
                 for anchor in anchors:
                     self._beside[self._run_of(anchor)[0]].add(spelling)
             else:
@@ -139,8 +152,9 @@ class HelperImports:
 
     def _anchors(self, step: Step) -> list[ast.stmt]:
         """List imports of which one has run if the site is reached, and beside which the helper's can stand."""
-        is_call = isinstance(step.node, ast.Call) and step.action is not Action.SWAP
-        callee = step.node.func if is_call and isinstance(step.node, ast.Call) else step.node
+        callee = step.node
+        if isinstance(callee, ast.Call) and step.action is not Action.SWAP:
+            callee = callee.func
         anchors = self._sure_anchor(callee)
         if not anchors and self.module.call_of(callee) and len(self.writer.origins) == 1:
             anchors = self._imports_behind(callee)
@@ -175,8 +189,8 @@ class HelperImports:
         imports = [node for node in imports if not isinstance(module.scope(node), ast.ClassDef)]
         if not any(map(imports_torch, imports)):
             self._torch_loaders.update(self._loaders_behind(callee))
-        first = next((index for index, node in enumerate(imports) if self._loads_torch(node)), len(imports))
-        usable = [node for node in imports[first:] if self._is_proved(node)]
+        from_torch_on = dropwhile(lambda node: not self._loads_torch(node), imports)
+        usable = [node for node in from_torch_on if self._is_proved(node)]
         usable = [node for node in usable if module.parent[node] is module.parent[usable[0]]]
         own = [node for node in usable if section(module_name(node)) >= section(origin) > Section.THIRD_PARTY]
         candidates: list[ast.stmt] = [*filter(self._is_helpers, usable), *own, *usable]
@@ -194,20 +208,25 @@ class HelperImports:
 
     def _earliest(self, run: list[Import]) -> int:
         """Return the lowest index in a run for the helper's import. One above torch's may be there to set torch up."""
-        loaded = (index + (not imports_torch(node)) for index, node in enumerate(run) if self._loads_torch(node))
-        proved = (index for index, node in enumerate(run) if node in self.proofs)
-        return max(next(loaded, 0), next(proved, 0))
+        earliest = 0
+        for index, node in enumerate(run):
+            if self._loads_torch(node):
+                # It may take the place of torch's own import, but must follow a module that imports torch.
+                earliest = index if imports_torch(node) else index + 1
+                break
+        proofs = [index for index, node in enumerate(run) if node in self.proofs]
+        return max(earliest, proofs[0]) if proofs else earliest
 
     def _imports_behind(self, callee: ast.expr) -> list[ast.stmt]:
         """List the imports of torch of which one has run if a call succeeds. Empty if that is not sure."""
         module = self.module
         found: list[ast.stmt] = []
         pending = [root_of(callee)]
-        for name in pending:
+        for name in pending:  # it grows
             if not isinstance(name, ast.Name):
                 return []
-            for binding in self.resolver.bindings(module, name):
-                value, scope = module.assigned_to(binding), module.scope(binding)
+            for binding, value in self.resolver.assigned(module, name).items():
+                scope = module.scope(binding)
                 if scope is not module.owner(binding) or scope not in module.ancestors(callee):
                     return []
                 if imports_torch(module.parent[binding]) and not isinstance(scope, ast.ClassDef):
@@ -220,7 +239,9 @@ class HelperImports:
 
     def _statement_to_precede(self, step: Step) -> ast.stmt:
         """Return the nearest statement around a site that an import can be put before."""
-        module, is_sure = self.module, step.action is not Action.WRAP or isinstance(step.node, ast.Call)
+        module = self.module
+        # Whether running that statement is sure to need torch anyway.
+        is_sure = step.action is not Action.WRAP or isinstance(step.node, ast.Call)
         for node in module.ancestors(step.node):
             if isinstance(node, ast.stmt):
                 is_elif = isinstance(node, ast.If) and module.source.segment(node).startswith("elif")
@@ -250,7 +271,10 @@ def _whole_choice(module: Module, binding: ast.AST) -> ast.stmt:
     choice = module.parent[statement]
     if isinstance(choice, ast.Try) and choice.handlers:
         branches = (choice.body, *(handler.body for handler in choice.handlers))
-        names = ({bound_name(alias) for node in branch for alias in getattr(node, "names", ())} for branch in branches)
-        if all(bound_name(binding) in bound for bound in names):
+        if all(bound_name(binding) in _imported_in(branch) for branch in branches):
             return choice
     return statement
+
+
+def _imported_in(block: list[ast.stmt]) -> set[str]:
+    return {bound_name(alias) for node in block if isinstance(node, Import) for alias in node.names}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 from avgfix.analysis.project.project import stem_of
 from avgfix.analysis.semantic.resolver import Resolver
-from avgfix.analysis.semantic.values import Unknown
+from avgfix.analysis.semantic.values import External, Unknown
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import bound_name
 from avgfix.analysis.syntax.source import Edit, Source, span_of
@@ -21,10 +22,15 @@ from avgfix.tree.stamp import COPY
 _KEEP = re.compile(r"#\s*noqa(?!:)|\bF401\b|unused-import", re.IGNORECASE)
 
 
+class Variable(NamedTuple):
+    name: str
+    is_global: bool
+
+
 def orphaned_names(
     resolver: Resolver, module: Module, removed: Iterable[ast.expr], replaced: Collection[ast.stmt]
-) -> set[tuple[str, bool]]:
-    """Return the names, each with whether it is global, that only the removed expressions read.
+) -> set[Variable]:
+    """Return the variables that only the removed expressions read.
 
     Only an import of torch's own counts, among those that are `replaced`: the helper's import stands beside these,
     and loads torch at the same moment. Any other may be there for its effect.
@@ -36,27 +42,30 @@ def orphaned_names(
         is_torchs = all(statement in replaced and _imports_only_torch(statement) for statement in statements)
         is_read = not gone.issuperset(module.loads_in(scope, name)) or isinstance(scope, ast.ClassDef)
         is_global = scope is module.tree
-        if is_torchs and not (is_read or _is_quoted(module, name) or (is_global and _is_named(resolver, module, name))):
-            orphans.add((name, is_global))
+        if not is_torchs or is_read or _is_quoted(module, name):
+            continue
+        if not (is_global and _is_named(resolver, module, name)):
+            orphans.add(Variable(name, is_global))
     return orphans - _still_needed(resolver, module, orphans, replaced)
 
 
 def _still_needed(
-    resolver: Resolver, module: Module, orphans: set[tuple[str, bool]], replaced: Collection[ast.stmt]
-) -> set[tuple[str, bool]]:
+    resolver: Resolver, module: Module, orphans: set[Variable], replaced: Collection[ast.stmt]
+) -> set[Variable]:
     """Keep a block's last import of torch if the next import may rely on it, or if the tree may catch its failure."""
     by_block = defaultdict(list)
-    for alias in module.aliases:
-        if (statement := module.statement(alias)) in replaced and imports_torch(statement):
+    for alias in sorted(module.aliases, key=span_of):
+        statement = module.statement(alias)
+        if statement in replaced and imports_torch(statement):
             by_block[module.block(statement)[0]].append(alias)
     kept = set()
     for aliases in by_block.values():
-        names = [(bound_name(alias), module.owner(alias) is module.tree) for alias in sorted(aliases, key=span_of)]
-        if orphans.issuperset(names):
-            later = [node for node in module.following(module.statement(min(aliases, key=span_of))) if node in replaced]
+        variables = [Variable(bound_name(alias), module.owner(alias) is module.tree) for alias in aliases]
+        if orphans.issuperset(variables):
+            later = [node for node in module.following(module.statement(aliases[0])) if node in replaced]
             is_caught = any(map(resolver.project.holding_anywhere, ("except", "suppress(")))
             if is_caught or not all(imports_torch(node) or COPY in ast.unparse(node) for node in later):
-                kept.add(names[0])
+                kept.add(variables[0])
     return kept
 
 
@@ -69,14 +78,21 @@ def _imports_only_torch(statement: ast.AST) -> bool:
 def _is_quoted(module: Module, name: str) -> bool:
     """Tell whether a name stands in `__all__`, a quoted annotation, a doctest, a type comment or code to `eval`."""
     word = re.compile(rf"\b{name}\b")
-    for text, nodes in module.strings.items():
-        for node in nodes if word.search(text) else ():
-            path = [node, *module.ancestors(node)]
-            annotations = {getattr(parent, field, None) for parent in path for field in ("annotation", "returns")}
-            is_code = ">>>" in text or not {"eval", "exec", "patch"}.isdisjoint(module.loads)
-            if text == name or text.endswith(f".{name}") or is_code or annotations.intersection(path):
-                return True
+    runs_strings = any(function in module.loads for function in ("eval", "exec", "patch"))
+    for text in filter(word.search, module.strings):
+        if text == name or text.endswith(f".{name}") or ">>>" in text or runs_strings:
+            return True
+        if any(_is_in_an_annotation(module, node) for node in module.strings[text]):
+            return True
     return any(word.search(text) for *_, text in module.source.comments if re.match(r"#\s*type:", text))
+
+
+def _is_in_an_annotation(module: Module, node: ast.AST) -> bool:
+    for parent in module.ancestors(node):
+        if node in (getattr(parent, "annotation", None), getattr(parent, "returns", None)):
+            return True
+        node = parent
+    return False
 
 
 def _is_named(resolver: Resolver, module: Module, name: str) -> bool:
@@ -85,36 +101,40 @@ def _is_named(resolver: Resolver, module: Module, name: str) -> bool:
         return True
     project, stem = resolver.project, stem_of(module.path)
     for reader in project.modules(project.holding_anywhere(stem, name), may_hold_site=False):
-        owners = (value for node in reader.attributes.get(name, ()) for value in resolver.values(reader, node.value))
-        if any(text == name or f"{stem}.{name}" in text for text in reader.strings) or any(
-            resolver.module_of(owner) is module
-            or isinstance(owner, Unknown)
-            or getattr(owner, "name", "").endswith(stem)
-            for owner in owners
-        ):
+        if any(text == name or f"{stem}.{name}" in text for text in reader.strings):
             return True
+        for read in reader.attributes.get(name, ()):
+            for owner in resolver.values(reader, read.value):
+                is_a_namesake = isinstance(owner, External) and owner.name.endswith(stem)
+                if isinstance(owner, Unknown) or is_a_namesake or resolver.module_of(owner) is module:
+                    return True
     return False
 
 
-def drop_imports(source: Source, names: set[tuple[str, bool]]) -> Source:
-    while names:
-        module = Module(source)
-        unused = (alias for name, is_global in sorted(names) for alias in _unused(module, name, is_global))
-        edit = next(filter(None, (_removal(module, alias) for alias in unused)), None)
-        if not edit:
-            break
+def drop_imports(source: Source, variables: set[Variable]) -> Source:
+    """Drop one import at a time, since each removal changes the lines around the next."""
+    while variables and (edit := _next_removal(Module(source), variables)):
         source = source.edited([edit])
     return source
 
 
-def _unused(module: Module, name: str, is_global: bool) -> list[ast.alias]:
-    return [
-        binding
-        for binding in module.bindings.get(name, ())
-        if isinstance(binding, ast.alias) and binding.asname != binding.name
-        if not module.loads_in(scope := module.owner(binding), name) and (scope is module.tree) == is_global
-        if all(isinstance(other, ast.alias) for other in module.bindings_in(scope, name))
-    ]
+def _next_removal(module: Module, variables: set[Variable]) -> Edit | None:
+    for variable in sorted(variables):
+        for alias in _unused(module, variable):
+            if edit := _removal(module, alias):
+                return edit
+    return None
+
+
+def _unused(module: Module, variable: Variable) -> Iterator[ast.alias]:
+    for binding in module.bindings.get(variable.name, ()):
+        if not isinstance(binding, ast.alias) or binding.asname == binding.name:  # `x as x` marks a re-export
+            continue
+        scope = module.owner(binding)
+        if (scope is module.tree) != variable.is_global or module.loads_in(scope, variable.name):
+            continue
+        if all(isinstance(other, ast.alias) for other in module.bindings_in(scope, variable.name)):
+            yield binding
 
 
 def _removal(module: Module, alias: ast.alias) -> Edit | None:
@@ -140,7 +160,8 @@ def _removal(module: Module, alias: ast.alias) -> Edit | None:
 
 def _without_name(source: Source, statement: ast.Import | ast.ImportFrom, alias: ast.alias) -> Edit | None:
     names = statement.names
-    index, (start, end) = names.index(alias), source.offsets(alias)
+    index = names.index(alias)
+    start, end = source.offsets(alias)
     if index + 1 < len(names) and names[index + 1].lineno == alias.lineno:
         return Edit(start, source.offsets(names[index + 1])[0], "")
     if index and names[index - 1].end_lineno == alias.lineno:

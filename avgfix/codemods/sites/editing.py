@@ -32,6 +32,8 @@ class Edited(NamedTuple):
 
 
 class SiteEditor:
+    """Turns one file's steps into text edits, by giving LibCST one statement or expression at a time."""
+
     def __init__(self, module: Module, line_length: int) -> None:
         self.module, self.source, self.line_length = module, module.source, line_length
 
@@ -73,7 +75,9 @@ class SiteEditor:
 
     def _call_or_node(self, step: Step) -> ast.expr:
         """Return the call whose callee a step changes, or else the step's own node."""
-        return (step.action in (Action.SWAP, Action.WRAP) and self.module.call_of(step.node)) or step.node
+        if step.action in (Action.SWAP, Action.WRAP):
+            return self.module.call_of(step.node) or step.node
+        return step.node
 
     def _transform(self, node: ast.stmt | ast.expr, steps: Iterable[Step], room: Room | None) -> Edit:
         excerpt = Excerpt(self.source, node)
@@ -87,19 +91,23 @@ class SiteEditor:
             return
         changed = site.func if isinstance(site, ast.Call) and step.action is Action.DROP_OP else step.node
         is_wrap = step.action is Action.WRAP
-        yield (Wrap if is_wrap else SwapCallee)(excerpt.find(changed), step.helper)
+        if is_wrap:
+            yield Wrap(excerpt.find(changed), step.helper)
+            growth = len(f"{step.helper}()")
+        else:
+            yield SwapCallee(excerpt.find(changed), step.helper)
+            growth = len(step.helper) - len(self.source.segment(changed))
         if isinstance(site, ast.Call) and isinstance(target, cst.Call) and site.func is changed:
-            shift = len(step.helper) + (len("()") if is_wrap else -len(self.source.segment(changed)))
-            yield Realign(target, self._lined_up(site), shift)
+            yield Realign(target, self._lined_up(site), growth)
             if step.action is Action.DROP_OP and step.operand:
                 yield DropOp(target, written_arguments(site).index(step.operand))
         elif not is_wrap:
             return
         if room and isinstance(self.module.parent[site], ast.stmt):
-            is_broken = (
-                site is changed and isinstance(site, ast.Call) and span_of(site).end_line > _last_line_of_strings(site)
-            )
-            yield (Hang if is_broken else Reflow)(target, room)
+            if site is changed and isinstance(site, ast.Call) and _is_broken(site):
+                yield Hang(target, room)
+            else:
+                yield Reflow(target, room)
 
     def _next_call(self, step: Step) -> cst.Call:
         assert step.operand
@@ -121,7 +129,7 @@ class SiteEditor:
         if not value:
             return None
         source, own, whole = self.source, span_of(value), span_of(statement)
-        if own.line != whole.line or own[2:] != whole[2:] or self._unformatted.intersection((own.line, own.end_line)):
+        if own.line != whole.line or own.end != whole.end or self._unformatted.intersection((own.line, own.end_line)):
             return None
         if own.line == own.end_line and len(source.lines[own.line - 1].rstrip()) > self.line_length:
             return None  # its author does not break long lines
@@ -140,13 +148,17 @@ class SiteEditor:
         lines, is_off = set(), False
         for line in range(1, len(self.source.lines) + 1):
             switch = switches.get(line)
-            is_off = is_off if switch in (None, "skip") else switch in ("off", "disable")
+            if switch in ("off", "disable"):
+                is_off = True
+            elif switch in ("on", "enable"):
+                is_off = False
             if is_off or switch == "skip":
                 lines.add(line)
         return lines
 
 
-def _last_line_of_strings(call: ast.Call) -> int:
-    """Return the line on which a call would end if only its strings spanned lines."""
+def _is_broken(call: ast.Call) -> bool:
+    """Tell whether a call has a line break outside its strings."""
     strings = {span_of(node) for node in ast.walk(call) if isinstance(node, (ast.Constant, ast.JoinedStr))}
-    return call.lineno + sum(span.end_line - span.line for span in strings)
+    breaks_in_strings = sum(span.end_line - span.line for span in strings)
+    return span_of(call).end_line - call.lineno > breaks_in_strings

@@ -40,17 +40,18 @@ class Excerpt:
         if self._tree.code != code:
             raise UnfitError
         starts = list(accumulate(map(len, split_lines(code)), initial=self._start - len(self._head)))
-        self._nodes = {
-            (starts[start.line - 1] + start.column, starts[end.line - 1] + end.column): found
-            for found, span in MetadataWrapper(self._tree, unsafe_skip_copy=True).resolve(PositionProvider).items()
-            if isinstance(found, cst.BaseExpression)
-            for start, end in [(span.start, span.end)]
-        }
+        self._nodes: dict[tuple[int, int], cst.BaseExpression] = {}  # by their offsets in the file
+        for found, span in MetadataWrapper(self._tree, unsafe_skip_copy=True).resolve(PositionProvider).items():
+            if isinstance(found, cst.BaseExpression):
+                start = starts[span.start.line - 1] + span.start.column
+                end = starts[span.end.line - 1] + span.end.column
+                self._nodes[start, end] = found
 
     @property
     def line(self) -> cst.SimpleStatementLine:
         first, second = self._tree.body[:2]
-        return cst.ensure_type(first.body.body[0] if isinstance(first, cst.If) else second, cst.SimpleStatementLine)
+        line = first.body.body[0] if isinstance(first, cst.If) else second
+        return cst.ensure_type(line, cst.SimpleStatementLine)
 
     def find(self, node: ast.expr) -> cst.BaseExpression:
         """Return LibCST's node for one of `ast`'s."""

@@ -80,13 +80,15 @@ class _Indent(cst.CSTTransformer):
 def reflowed(call: cst.Call, room: Room) -> cst.Call:
     if not call.args:
         return call
-    if len(lines := _lines(call)) == 1:
+    lines = _lines(call)
+    if len(lines) == 1:
         return _hanging(call, room) if len(lines[0]) > room.columns else call
     is_hanging = isinstance(call.whitespace_before_args, cst.ParenthesizedWhitespace)
     if not is_hanging or comments_in(call) or isinstance(call.args[-1].comma, cst.Comma):
         return call  # a trailing comma asks for the breaks
     joined = _with_gaps(call, _NONE, _NONE)
-    return joined if len(lines := _lines(joined)) == 1 and len(lines[0]) <= room.columns else call
+    lines = _lines(joined)
+    return joined if len(lines) == 1 and len(lines[0]) <= room.columns else call
 
 
 def _lines(call: cst.Call) -> list[bytes]:

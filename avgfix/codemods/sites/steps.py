@@ -24,6 +24,8 @@ _EDITABLE = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.IfExp, ast.Bo
 
 
 class Step(NamedTuple):
+    """One edit of one expression."""
+
     action: Action
     node: ast.expr
     helper: str
@@ -38,8 +40,10 @@ class Step(NamedTuple):
 
     def keywords(self, module: Module) -> set[str]:
         """Return the keywords that the helper will be called with."""
-        call = {Action.SWAP: module.call_of(self.node), Action.DROP_OP: self.node}.get(self.action)
-        return {item.arg for item in getattr(call, "keywords", ()) if item.arg and item.value is not self.operand}
+        call = module.call_of(self.node) if self.action is Action.SWAP else self.node
+        if self.action not in (Action.SWAP, Action.DROP_OP) or not isinstance(call, ast.Call):
+            return set()
+        return {keyword.arg for keyword in call.keywords if keyword.arg and keyword.value is not self.operand}
 
 
 def written_arguments(call: ast.Call) -> list[ast.expr]:
@@ -57,14 +61,19 @@ def steps_for(references: References, module: Module, fixes: Iterable[Fix]) -> I
             else:
                 yield Step(Action.DROP_OP, node, fix.helper, nodes[fix.op])
         elif fix.action is Action.FOLLOW and isinstance(node, ast.Call):
-            names = (name for name in reversed(names_for_module(module, node)) if not isinstance(name, ast.Tuple))
-            plain = (
-                name for name in names if name.lineno == name.end_lineno and not _runs_code(references, module, name)
-            )
-            operand = next(plain, None)
+            operand = _name_for_the_next_line(references, module, node)
             yield Step(Action.FOLLOW if operand else Action.WRAP, node, fix.helper, operand)
         else:
             yield Step(fix.action, node, fix.helper)
+
+
+def _name_for_the_next_line(references: References, module: Module, call: ast.Call) -> ast.expr | None:
+    """Return an expression for the sharded module that is short, and safe to read once more."""
+    for name in reversed(names_for_module(module, call)):
+        is_short = name.lineno == name.end_lineno and not isinstance(name, ast.Tuple)
+        if is_short and not _runs_code(references, module, name):
+            return name
+    return None
 
 
 def _would_lose_a_comment(module: Module, call: ast.Call, op: ast.expr) -> bool:
