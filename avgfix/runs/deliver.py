@@ -14,7 +14,7 @@ from avgfix.tree import copies, finder, wheels
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, discover, is_environment
 from avgfix.tree.installed import Installed, ask
 from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_within, upwards
-from avgfix.tree.ledger import Origin
+from avgfix.tree.ledger import Install
 from avgfix.tree.stamp import current_revision
 
 _NOT_SHIPPED = {*SHARED_FOLDERS, *SKIPPED_FOLDERS, "docs", "build"}
@@ -113,10 +113,10 @@ def write_copies(work: Work, names: Sequence[str], folder: str, installed: Insta
         return list(map(output.display, written))
 
 
-def _origin(package: str, installed: Installed | None) -> Origin | None:
+def _origin(package: str, installed: Installed | None) -> Install | None:
     sites = [outer for outer in upwards(package) if os.path.basename(outer) in SITE_FOLDERS]
     owner = finder.owner_of(package, finder.distributions(installed.search_path if installed else sites))
-    return Origin(owner.name, owner.version, owner.site) if owner else None
+    return Install(owner.name, owner.version, owner.site) if owner else None
 
 
 def _require_imported_from(folder: str, names: Sequence[str], python: str) -> None:

@@ -6,19 +6,20 @@ import glob
 import hashlib
 import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping
 
 from avgfix.errors import FileError, os_cause
 from avgfix.tree.layout import is_within
-from avgfix.tree.ledger import Ledger, Origin
+from avgfix.tree.ledger import Install, Ledger
 from avgfix.tree.transaction import locked, read_if_present, uninterrupted
 
 _SCRATCH = ".avgfix-"
 _NOT_COPIED = ("__pycache__", ".avgfix", ".git")
 
 
-def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: str, origin: Origin | None) -> str:
+def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: str, origin: Install | None) -> str:
     """Copy a package to the path `name` in a folder, with some files changed or added. Return where it is now."""
     destination = os.path.join(folder, name)
     if is_within(package, destination):
@@ -36,16 +37,21 @@ def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: st
     return destination
 
 
-def _swap_in(scratch: str, folder: str, name: str, origin: Origin | None) -> None:
+def _swap_in(scratch: str, folder: str, name: str, origin: Install | None) -> None:
     ledger, staged, destination = Ledger.read(folder), os.path.join(scratch, "new"), os.path.join(folder, name)
-    digest, present = _digest(staged), [_digest(destination)] if os.path.lexists(destination) else []
-    if not {*present} <= {digest, *ledger.digests.get(name, ())}:
-        cause = "this is in the way, and avgfix did not make it as it is. Move it, or pick another folder"
-        raise FileError(destination, cause)
-    ledger.digests[name] = [digest, *present]  # so that a kill leaves nothing unknown
+    digest = _digest(staged)
+    known = [digest]  # the old copy's too, so that a kill leaves nothing unknown
+    is_replaced = os.path.lexists(destination)
+    if is_replaced:
+        old_digest = _digest(destination)
+        if old_digest not in (digest, *ledger.digests.get(name, ())):
+            cause = "this is in the way: avgfix did not make it, or it was edited. Move it, or pick another folder"
+            raise FileError(destination, cause)
+        known.append(old_digest)
+    ledger.digests[name] = known
     ledger.write()
     with uninterrupted():
-        if present:
+        if is_replaced:
             os.rename(destination, os.path.join(scratch, "old"))
         os.rename(staged, destination)
     ledger.digests[name] = [digest]
@@ -69,19 +75,21 @@ def _raise(error: OSError) -> None:
 
 
 def _stage(package: str, changed: Mapping[str, bytes], staged: str) -> None:
-    """Links to files become files, since uv's lead into its cache."""
+    """Write the copy to a scratch folder. A link to a file becomes a file, because uv's links lead into its cache."""
     for path in sorted({*_files(package, _NOT_COPIED), *(path for path in changed if is_within(path, package))}):
         copy, real = os.path.join(staged, os.path.relpath(path, package)), os.path.realpath(path)
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         if os.path.isdir(path):
-            os.symlink(os.path.relpath(real, os.path.dirname(path)) if is_within(real, package) else real, copy)
+            target = os.path.relpath(real, os.path.dirname(path)) if is_within(real, package) else real
+            os.symlink(target, copy)
             continue
         if (data := changed.get(path) or changed.get(real)) is None:
             shutil.copyfile(path, copy)
         else:
             with open(copy, "wb") as file:
                 file.write(data)
-        os.chmod(copy, 0o755 if os.path.exists(path) and os.stat(path).st_mode & 0o100 else 0o644)
+        is_executable = os.path.exists(path) and os.stat(path).st_mode & stat.S_IXUSR
+        os.chmod(copy, 0o755 if is_executable else 0o644)
 
 
 def _digest(package: str) -> str:

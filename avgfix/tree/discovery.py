@@ -16,6 +16,8 @@ SKIPPED_FOLDERS |= {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache"
 
 @dataclass
 class Files:
+    """The files of one run, by what is done with them. All paths are absolute."""
+
     roots: list[str]
     targets: set[str] = field(default_factory=set)  # reported on, and rewritten
     context: set[str] = field(default_factory=set)  # only read
@@ -54,7 +56,8 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
         path for path in files.targets if os.path.islink(path) and os.path.realpath(path) in files.targets
     }
     seen = files.targets | _context(files, layout)
-    files.excluded = {path for path in seen if _is_excluded(path, exclude, files.roots)} if exclude else set()
+    if exclude:
+        files.excluded = {path for path in seen if _is_excluded(path, exclude, files.roots)}
     files.errors = [error for error in files.errors if not _is_excluded(error.path, exclude, files.roots)]
     files.unfollowed_links = [link for link in files.unfollowed_links if not _is_excluded(link, exclude, files.roots)]
     files.unparsable = [path for path in files.unparsable if not _is_excluded(path, exclude, files.roots)]
@@ -64,8 +67,10 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
 
 
 def _is_python_file(path: str) -> bool:
-    if not os.path.isfile(path) or path.endswith(".py"):
-        return os.path.isfile(path)
+    if not os.path.isfile(path):
+        return False
+    if path.endswith(".py"):
+        return True
     try:
         with open(path, "rb") as file:
             first_line = file.readline(200)
@@ -96,44 +101,37 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
                     files.torches.append(entry.path)
                 elif recurse and entry.name not in SKIPPED_FOLDERS:
                     pending.append(entry.path)
-            elif not entry.is_symlink():
-                if entry.name.endswith(".py") and entry.is_file():
+            elif entry.is_file(follow_symlinks=False):
+                if entry.name.endswith(".py"):
                     yield entry.path
-                elif (entry.name.endswith((".ipynb", ".pyc")) and entry.is_file() and _has_no_source(entry.path)) or (
-                    folder.endswith(".data/scripts") and entry.is_file()
-                ):
+                elif _has_no_source(entry.path) or folder.endswith(".data/scripts"):
                     files.unparsable.append(entry.path)
-            elif os.path.isdir(entry.path):
-                destination = os.path.realpath(entry.path)
-                if entry.name not in SKIPPED_FOLDERS and not any(
-                    is_within(destination, known) for known in files.roots
-                ):
+            elif os.path.isdir(entry.path):  # a link to a folder
+                stays_inside = any(is_within(os.path.realpath(entry.path), known) for known in files.roots)
+                if entry.name not in SKIPPED_FOLDERS and not stays_inside:
                     files.unfollowed_links.append(entry.path)
-            elif entry.name.endswith(".py") and os.path.isfile(entry.path):
+            elif entry.name.endswith(".py") and os.path.isfile(entry.path):  # a link to a file
                 yield entry.path
 
 
 def _context(files: Files, layout: Layout) -> set[str]:
     """Find the files that can pass names or values to the targets, so that findings do not depend on the target."""
     regions = {layout.region(path) for path in files.targets}
-    wanted = {(region, layout.is_package(region)) for region in regions}
+    wanted = {(region, layout.is_package(region)) for region in regions}  # each with whether its subfolders count
     for root in {_root_of(region, layout) for region in regions}:
         is_project = is_project_root(root) and os.path.basename(root) not in SITE_FOLDERS
         if is_project or layout.is_package(os.path.join(root, "verl")):
-            names = ["verl", *SHARED_FOLDERS]
-            if is_project:
-                wanted.add((root, False))
-                names += [
-                    name for name in _list(root) if layout.is_package(os.path.join(root, name)) and name != "torch"
-                ]
-            wanted |= {(os.path.join(root, name), True) for name in names}
+            wanted.update((os.path.join(root, name), True) for name in ("verl", *SHARED_FOLDERS))
+        if is_project:
+            wanted.add((root, False))
+            children = (os.path.join(root, name) for name in _list(root) if name != "torch")
+            wanted.update((child, True) for child in children if layout.is_package(child))
     unreported = Files([])
-    return {
-        path
-        for folder, recurse in wanted
-        if not os.path.islink(folder) and not any(is_within(folder, root) for root in files.roots)
-        for path in _walk(folder, unreported, recurse=recurse)
-    }
+    found: set[str] = set()
+    for folder, recurse in wanted:
+        if not os.path.islink(folder) and not any(is_within(folder, root) for root in files.roots):
+            found.update(_walk(folder, unreported, recurse=recurse))
+    return found
 
 
 def _root_of(region: str, layout: Layout) -> str:
@@ -153,10 +151,10 @@ def _list(folder: str) -> list[str]:
 def _is_excluded(path: str, patterns: Sequence[str], roots: Sequence[str]) -> bool:
     """Match absolute patterns against the path and its folders, and bare ones against names from the target down."""
     top = next((root for root in roots if is_within(path, root)), os.path.dirname(path))
-    return any(
-        fnmatchcase(candidate, pattern)
-        if os.sep in pattern
-        else is_within(candidate, top) and fnmatchcase(os.path.basename(candidate), pattern)
-        for candidate in upwards(path)
-        for pattern in patterns
-    )
+
+    def matches(candidate: str, pattern: str) -> bool:
+        if os.sep in pattern:
+            return fnmatchcase(candidate, pattern)
+        return is_within(candidate, top) and fnmatchcase(os.path.basename(candidate), pattern)
+
+    return any(matches(candidate, pattern) for candidate in upwards(path) for pattern in patterns)

@@ -34,12 +34,15 @@ class Package(NamedTuple):
 
 
 class Distribution:
+    """What an installed distribution's metadata says of its files."""
+
     def __init__(self, metadata: importlib.metadata.Distribution) -> None:
         self.name, self.version = str(metadata.metadata["Name"] or ""), str(metadata.version or "")
         self.site = os.path.abspath(str(metadata.locate_file("")))
         self.top_names = (metadata.read_text("top_level.txt") or "").split()
         rows = csv.reader((metadata.read_text("RECORD") or "").splitlines())
-        self.folders = {os.path.dirname(row[0]) or row[0] for row in rows if row and row[0].endswith(".py")}
+        files = [row[0] for row in rows if row and row[0].endswith(".py")]
+        self.folders = {os.path.dirname(file) or file for file in files}  # a top-level module stands for itself
         origin = json.loads(metadata.read_text("direct_url.json") or "{}")
         is_editable = origin.get("dir_info", {}).get("editable")
         self.source = os.path.realpath(unquote(urlparse(origin["url"]).path)) if is_editable else ""
@@ -90,11 +93,13 @@ class Finder:
 
     def find(self, name: str) -> list[Package]:
         """Return a package by its import name, or a distribution's packages."""
-        found = self._named(name.replace("-", "_"))
-        if not found:
-            own = [item for item in self.distributions if normalised(item.name) == normalised(name)][:1]
-            found = [package for item in own for package in self.everything() if item.provides(package)]
-        return found or self._named(name.replace("-", "."))
+        return self._named(name.replace("-", "_")) or self._of_distribution(name) or self._named(name.replace("-", "."))
+
+    def _of_distribution(self, name: str) -> list[Package]:
+        for distribution in self.distributions:
+            if normalised(distribution.name) == normalised(name):
+                return list(filter(distribution.provides, self.everything()))
+        return []
 
     def siblings(self, found: list[Package]) -> list[Package]:
         """List the other packages of the distributions that these belong to."""
@@ -120,7 +125,8 @@ class Finder:
         for entry in filter(os.path.isfile, sys.path):
             yield f"{entry} is on Python's path, and was left out: avgfix does not read archives there"
         for finder in sys.meta_path:
-            if not _KNOWN_FINDERS.search(home := getattr(finder, "__module__", "")):
+            home = getattr(finder, "__module__", "")
+            if not _KNOWN_FINDERS.search(home):
                 yield f"what the import hook of {home} provides was left out: avgfix cannot list it"
         for item in self.distributions:
             if item.source and not any(map(item.provides, found)):
@@ -154,11 +160,14 @@ class Finder:
             return
         if locations and origin and _spreads_itself(origin):
             portions = (os.path.join(entry, name.rpartition(".")[2]) for entry in parents or sys.path)
-            locations = folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, portions)]))
-            origin = origin if len(folders) == 1 else ""
+            folders = list(dict.fromkeys([*folders, *filter(os.path.isdir, portions)]))
+            locations = folders
+            if len(folders) != 1:
+                origin = ""  # then it is a namespace like any other
         if origin:
             is_source = os.path.isdir(path) or path.endswith((".py", ".pyc"))
-            yield from [self._labelled(name, path)] if is_source and os.path.exists(path) else []
+            if is_source and os.path.exists(path):
+                yield self._labelled(name, path)
         elif len(locations) == len(folders) == 1 and any(entry.endswith(".py") for entry in _list(folders[0])):
             yield self._labelled(name, folders[0])  # a package that merely lacks an __init__.py
         elif locations:
@@ -172,9 +181,10 @@ class Finder:
 
     def _names_of_editable_installs(self) -> set[str]:
         """Their finders can give a folder any name, so read the tables that setuptools and `editables` keep."""
-        hints = {
-            name for item in self.distributions if item.source for name in (*item.top_names, normalised(item.name))
-        }
+        hints = set()
+        for distribution in self.distributions:
+            if distribution.source:
+                hints.update([*distribution.top_names, normalised(distribution.name)])
         for finder in sys.meta_path:
             hints.update(getattr(sys.modules.get(getattr(finder, "__module__", "")), "MAPPING", ()))
             hints.update(getattr(finder, "_redirections", ()))
@@ -190,7 +200,8 @@ def _locate(name: str, parents: list[str] | None) -> tuple[str, list[str]]:
                 spec = finder.find_spec(name, parents)
     if not spec:
         return "", []
-    return spec.origin if spec.has_location else "", list(spec.submodule_search_locations or ())
+    file = spec.origin if spec.has_location else ""
+    return file, list(spec.submodule_search_locations or ())
 
 
 @contextmanager

@@ -66,20 +66,23 @@ def find_installed(names: Sequence[str], python: str | None = None, *, skips_cop
         if answer.has_torch and not answer.missing:
             return answer
         answers.append(answer)
-    if complete := [answer for answer in answers if not answer.missing]:
-        return complete[0]
+    nearest = min(answers, key=lambda answer: len(answer.missing))
+    if not nearest.missing:
+        return nearest
     tried = " or ".join(answer.python for answer in answers)
     hint = "" if python else ". Name the environment's interpreter with --python"
-    raise AvgfixError(f"{min((answer.missing for answer in answers), key=len)[0]} is not installed for {tried}{hint}")
+    raise AvgfixError(f"{nearest.missing[0]} is not installed for {tried}{hint}")
 
 
 def _answers(names: Sequence[str], python: str | None, skips_copies: bool) -> Iterator[Installed]:
     """Yield those of avgfix's own interpreter, of the activated environment's, and of the one on PATH."""
     yield ask(python or sys.executable, names, skips_copies=skips_copies)
+    if python:
+        return
     prefix = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     others = [prefix and os.path.join(prefix, "bin", "python"), shutil.which("python") or shutil.which("python3")]
     folders = {os.path.dirname(sys.executable)}
-    for other in () if python else filter(None, others):
+    for other in filter(None, others):
         if os.path.dirname(other) not in folders:
             folders.add(os.path.dirname(other))
             with suppress(AvgfixError):  # it was only a guess

@@ -18,7 +18,8 @@ def upwards(folder: str) -> Iterator[str]:
     """Yield a folder and each of its ancestors."""
     yield folder
     while (parent := os.path.dirname(folder)) != folder:
-        yield (folder := parent)
+        yield parent
+        folder = parent
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -73,24 +74,29 @@ class Layout:
     def packages_around(self, folder: str) -> list[str]:
         """List the packages that hold a folder, itself included, innermost first."""
         if folder not in self._chains:
-            chain, gap = [], 0
-            for candidate in upwards(folder):
-                importable = os.path.basename(candidate).isidentifier()
-                if self.is_package(candidate):
-                    if importable or not is_project_root(candidate):
-                        chain.append(candidate)
-                    gap = 0
-                elif (gap := gap + 1) > _MAX_GAP or is_project_root(candidate):
-                    break
-                if not importable:
-                    break
-            self._chains[folder] = chain
+            self._chains[folder] = list(self._packages_above(folder))
         return self._chains[folder]
+
+    def _packages_above(self, folder: str) -> Iterator[str]:
+        gap = 0
+        for candidate in upwards(folder):
+            is_importable = os.path.basename(candidate).isidentifier()
+            if self.is_package(candidate):
+                gap = 0
+                if is_importable or not is_project_root(candidate):
+                    yield candidate
+            else:
+                gap += 1
+                if gap > _MAX_GAP or is_project_root(candidate):
+                    return
+            if not is_importable:
+                return
 
     def region(self, path: str) -> str:
         """Return the outermost package around a file, or else its folder. A region is analysed as a whole."""
         folder = path.rpartition(os.sep)[0] or os.sep  # `dirname` is slow, and this is asked of every file
-        return (self.packages_around(folder) or [folder])[-1]
+        packages = self.packages_around(folder)
+        return packages[-1] if packages else folder
 
     def unit(self, path: str) -> str:
         """Return what a file is checked as a part of: its region, or the verl that it stands beside."""
@@ -100,7 +106,8 @@ class Layout:
         """Find the verl whose recipe/, examples/, tests/ or scripts/ holds this folder."""
         if folder not in self._verls:
             parent, name = os.path.split(folder)
-            if name in SHARED_FOLDERS and self.is_package(verl := os.path.join(parent, "verl")):
+            verl = os.path.join(parent, "verl")
+            if name in SHARED_FOLDERS and self.is_package(verl):
                 self._verls[folder] = verl
             else:
                 is_top = name in (*SITE_FOLDERS, "") or (name == "verl" and self.is_package(folder))
@@ -115,4 +122,4 @@ def _refuses_import(init: str) -> bool:
             data = file.read(65536)
     except OSError:
         return False
-    return b"\nraise " in b"\n" + data and bool(_REFUSES_IMPORT.search(data))
+    return b"raise " in data and bool(_REFUSES_IMPORT.search(data))  # the first test is much quicker

@@ -14,7 +14,7 @@ from avgfix.tree.transaction import Write, commit, read_if_present
 LEDGER = ".made-by-avgfix.json"
 
 
-class Origin(NamedTuple):
+class Install(NamedTuple):
     """The install that a copy was made from."""
 
     distribution: str
@@ -28,7 +28,7 @@ class Ledger:
 
     path: str
     digests: dict[str, list[str]]  # of what avgfix put there
-    origins: dict[str, Origin]
+    origins: dict[str, Install]
     unknown_origins: set[str]  # the copies of a release that noted no origin
 
     @classmethod
@@ -41,7 +41,7 @@ class Ledger:
             digests = {name: list(digests) for name, digests in document["copies"].items()}
             if "made_from" not in document:
                 return cls(path, digests, {}, set(digests))
-            origins = {name: Origin(**item) for name, item in document["made_from"].items()}
+            origins = {name: Install(**item) for name, item in document["made_from"].items()}
             return cls(path, digests, origins, set(document.get("made_from_unknown", ())))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise FileError(path, "this list of copies is damaged. Delete it, and the copies beside it") from None

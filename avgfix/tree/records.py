@@ -13,6 +13,8 @@ _MAX_NAMESPACE_DEPTH = 8
 
 
 class Record:
+    """One RECORD file, with changes that are not yet written."""
+
     def __init__(self, path: str) -> None:
         self.path, self._site = path, os.path.dirname(os.path.dirname(path))
         self._stored = read_if_present(path) or b""
@@ -28,13 +30,23 @@ class Record:
         return None if index is None else self._lines[index].rstrip("\r\n")
 
     def set_row(self, file: str, row: str | None) -> None:
+        """Replace or add a file's row, or with None remove it."""
         index = self._index(file)
-        if index is not None:
-            ending = self._lines[index][len(self._lines[index].rstrip("\r\n")) :]
-            self._lines[index : index + 1] = [] if row is None else [row + ending]
-        elif row is not None:
-            position = len(self._lines) - (not self._lines[-1].endswith("\n"))
-            self._lines.insert(position, row + ("\r\n" if self._lines[0].endswith("\r\n") else "\n"))
+        if index is None:
+            if row is not None:
+                self._add(row)
+        elif row is None:
+            del self._lines[index]
+        else:
+            old = self._lines[index]
+            self._lines[index] = row + old.removeprefix(old.rstrip("\r\n"))
+
+    def _add(self, row: str) -> None:
+        line = row + ("\r\n" if self._lines[0].endswith("\r\n") else "\n")
+        if self._lines[-1].endswith("\n"):
+            self._lines.append(line)
+        else:  # the last line must stay the last
+            self._lines.insert(-1, line)
 
     def drop_rows(self, prefix: str) -> None:
         start = os.path.relpath(prefix, self._site)
@@ -61,11 +73,15 @@ class Records:
     def owner(self, home: str, file: str) -> Record | None:
         """Return the RECORD that lists a file or, for a file that avgfix adds, the package around it."""
         site = self.site_of(home)
-        if site and site not in self._by_site:
+        if not site:
+            return None
+        if site not in self._by_site:
             self._by_site[site] = [Record(path) for path in _installed_in(site)]
-        records = self._by_site[site] if site else []
-        listed = (file, os.path.join(home, "__init__.py"))
-        return next((record for name in listed for record in records if record.row(name)), None)
+        for listed in (file, os.path.join(home, "__init__.py")):
+            for record in self._by_site[site]:
+                if record.row(listed):
+                    return record
+        return None
 
     def writes(self) -> list[Write]:
         return [write for records in self._by_site.values() for record in records for write in record.writes()]
@@ -79,4 +95,4 @@ def _installed_in(folder: str) -> list[str]:
         return []
     is_site = os.path.basename(folder) in SITE_FOLDERS
     infos = [info for info in infos if is_site or os.path.exists(os.path.join(info, "INSTALLER"))]
-    return [path for info in infos if os.path.isfile(path := os.path.join(info, "RECORD"))]
+    return list(filter(os.path.isfile, (os.path.join(info, "RECORD") for info in infos)))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -48,7 +48,8 @@ def _folders_written(undo: UndoRecord, records: Records) -> Iterator[str]:
         paths = [os.path.join(folder, name) for folder, _, names in os.walk(undo.home) for name in names]
     yield undo.folder
     for path in paths:
-        yield from (folder := os.path.dirname(path), os.path.join(folder, "__pycache__"))
+        yield os.path.dirname(path)
+        yield os.path.join(os.path.dirname(path), "__pycache__")
         if owner := records.owner(undo.home, path):
             yield os.path.dirname(owner.path)
 
@@ -63,39 +64,50 @@ def apply(changes: Sequence[Change], roots: Sequence[str], *, starts_records: bo
     homes = find_homes([*roots, *(change.path for change in changes)])
     with _opened({change.home for change in changes} | homes) as (undos, records):
         pending = [change for change in changes if read_if_present(change.path) != change.after]
-        contents = {change.path: change.after for change in pending}
         for change in pending:
             # A file stays with the record that has it, although its package's copy may have moved.
             undo = next((undo for undo in undos.values() if change.path in undo.entries), undos[change.home])
-            entries, owner = undo.entries, records.owner(undo.home, change.path)
-            if change.path not in entries or not entries[change.path].knows(change.before):
-                if not starts_records:
-                    if owner:
-                        owner.set_contents(change.path, change.after)
-                    continue
-                link = os.readlink(change.path) if os.path.islink(change.path) else None
-                entries[change.path] = Entry(change.before, link, owner.row(change.path) if owner else None)
-            if not entries[change.path].is_patched(change.after):
-                entries[change.path].patched.append(digest(change.after))
+            _note_change(change, undo, records, starts_records)
+        contents = {change.path: change.after for change in pending}
         for undo in undos.values():
-            own_record = _own_record(undo, records)
-            for path, entry in list(undo.entries.items()):
-                data, owner = contents.get(path) or read_if_present(path), records.owner(undo.home, path)
-                if owner and entry.is_patched(data):
-                    owner.set_contents(path, data)
-                elif not entry.is_patched(data) and not (read_stamp(data or b"") or helper_origins(data or b"")):
-                    del undo.entries[path]  # an upgrade or a checkout has taken the patch away
-                    if owner and data == entry.original:
-                        owner.set_row(path, entry.row)
-            _list_undo_files(undo, own_record)
+            _bring_up_to_date(undo, records, contents)
         # The record comes first, so that a kill leaves nothing unrecorded; then the copy, which the rest import.
         pending.sort(key=lambda change: os.path.basename(change.path) != _COPY)
-        sources = [
-            write
-            for change in pending
-            for write in _with_bytecode(Write(change.path, change.before, change.after), change.home, records)
-        ]
-        commit([*(write for undo in undos.values() for write in undo.writes()), *sources, *records.writes()])
+        writes = [write for undo in undos.values() for write in undo.writes()]
+        for change in pending:
+            writes += _with_bytecode(Write(change.path, change.before, change.after), change.home, records)
+        commit([*writes, *records.writes()])
+
+
+def _note_change(change: Change, undo: UndoRecord, records: Records, starts_records: bool) -> None:
+    owner = records.owner(undo.home, change.path)
+    entry = undo.entries.get(change.path)
+    if not (entry and entry.knows(change.before)):
+        if not starts_records:
+            if owner:
+                owner.set_contents(change.path, change.after)
+            return
+        link = os.readlink(change.path) if os.path.islink(change.path) else None
+        entry = Entry(change.before, link, owner.row(change.path) if owner else None)
+        undo.entries[change.path] = entry
+    if not entry.is_patched(change.after):
+        entry.patched.append(digest(change.after))
+
+
+def _bring_up_to_date(undo: UndoRecord, records: Records, contents: Mapping[str, bytes]) -> None:
+    """Make an undo record and RECORD agree with the files, of which some are about to get `contents`."""
+    own_record = _own_record(undo, records)
+    for path, entry in list(undo.entries.items()):
+        data = contents.get(path) or read_if_present(path)
+        owner = records.owner(undo.home, path)
+        if entry.is_patched(data):
+            if owner:
+                owner.set_contents(path, data)
+        elif not (read_stamp(data or b"") or helper_origins(data or b"")):
+            del undo.entries[path]  # an upgrade or a checkout has taken the patch away
+            if owner and data == entry.original:
+                owner.set_row(path, entry.row)
+    _list_undo_files(undo, own_record)
 
 
 def revert(roots: Sequence[str]) -> Reverted:
@@ -139,8 +151,8 @@ def _users_of_copy(undo: UndoRecord, roots: Sequence[str]) -> Iterator[str]:
     layout = Layout()
     files = discover([undo.home, *(root for root in roots if is_within(root, parent))], (), layout)
     for path in sorted(files.targets | files.context):
-        data = (undo.entries[path].original if path in undo.entries else read_if_present(path)) or b""
-        if b"_avgfix" in data:
+        data = undo.entries[path].original if path in undo.entries else read_if_present(path)
+        if data and b"_avgfix" in data:
             nearest = next((folder for folder in upwards(path) if os.path.isfile(os.path.join(folder, _COPY))), None)
             if outside.search(data) or (nearest == undo.home and inside.search(data)):
                 yield path
@@ -175,9 +187,8 @@ def _with_bytecode(write: Write, home: str, records: Records) -> Iterator[Write]
     cache = os.path.join(folder, "__pycache__")
     stem = os.path.join(cache, name.removesuffix(".py"))
     if not os.path.islink(cache):
-        yield from (
-            Write(path, read_if_present(path), None) for path in sorted(glob.glob(f"{glob.escape(stem)}.*.pyc"))
-        )
+        for path in sorted(glob.glob(f"{glob.escape(stem)}.*.pyc")):
+            yield Write(path, read_if_present(path), None)
         if owner := records.owner(home, write.path):
             owner.drop_rows(f"{stem}.")
     yield write

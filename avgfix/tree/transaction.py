@@ -65,11 +65,13 @@ def commit(writes: Sequence[Write]) -> None:
     new_folders: list[str] = []
     try:
         for write in writes:
-            if not os.path.isdir(folder := os.path.dirname(write.path)):
+            folder = os.path.dirname(write.path)
+            if not os.path.isdir(folder):
                 new_folders.append(folder)
                 os.mkdir(folder)
                 _inherit(folder, os.path.dirname(folder), 0o2775)
-            started.append(write._replace(link=os.readlink(write.path) if os.path.islink(write.path) else None))
+            old_link = os.readlink(write.path) if os.path.islink(write.path) else None
+            started.append(write._replace(link=old_link))
             # A second name for the old file lets a rollback work on a full disk.
             with suppress(FileNotFoundError):
                 os.unlink(_temporary(write.path, "old"))
@@ -124,7 +126,8 @@ def _put(write: Write) -> None:
     if write.link:
         os.symlink(write.link, staged)
         with suppress(OSError):
-            os.lchown(staged, *os.lstat(write.path)[4:6])
+            status = os.lstat(write.path)
+            os.lchown(staged, status.st_uid, status.st_gid)
     else:
         with open(staged, "xb") as file:
             if write.before is None:
@@ -148,9 +151,10 @@ def _inherit(made: str | int, model: str, modes: int = 0o7777) -> None:
     status = os.stat(model)
     with suppress(OSError):  # only root can give a file away
         os.chown(made, status.st_uid, status.st_gid)
-    for name in _attribute_names(model) if stat.S_ISREG(status.st_mode) else ():
-        with suppress(OSError):
-            os.setxattr(made, name, os.getxattr(model, name))
+    if stat.S_ISREG(status.st_mode):
+        for name in _attribute_names(model):
+            with suppress(OSError):
+                os.setxattr(made, name, os.getxattr(model, name))
     os.chmod(made, stat.S_IMODE(status.st_mode) & modes)
 
 
@@ -166,7 +170,8 @@ def _roll_back(write: Write) -> bool:
     try:
         if read_if_present(write.path) != write.after:
             return True  # it was never made, or someone else has written since
-        if os.path.lexists(backup := _temporary(write.path, "old")):
+        backup = _temporary(write.path, "old")
+        if os.path.lexists(backup):
             os.replace(backup, write.path)
         else:
             _put(Write(write.path, write.after, write.before, write.link))

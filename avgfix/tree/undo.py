@@ -29,6 +29,8 @@ def _checksum(name: str, entry: object) -> str:
 
 @dataclass
 class Entry:
+    """What it takes to put one file back."""
+
     original: bytes | None  # None if avgfix made the file
     link: str | None  # where the file pointed, if it was a symbolic link
     row: str | None  # its line in an installed package's RECORD
@@ -42,6 +44,8 @@ class Entry:
 
 
 class UndoRecord:
+    """The entries of one home, by absolute path. Change `entries`, and then commit `writes()`."""
+
     def __init__(self, home: str) -> None:
         self.home, self.folder = home, os.path.join(home, FOLDER)
         self.path = os.path.join(self.folder, "undo.json")
@@ -55,18 +59,15 @@ class UndoRecord:
             document = json.loads(data)
             if document["version"] > VERSION:
                 raise FileError(self.path, "this undo record was written by a newer avgfix. Upgrade avgfix")
+            entries = {}
             for name, item in document["files"].items():
-                if item.pop("checksum", None) not in (None, _checksum(name, item)):  # the first release wrote none
+                checksum = item.pop("checksum", None)  # the first release wrote none
+                if checksum is not None and checksum != _checksum(name, item):
                     raise ValueError(name)
-            return {
-                absolute(os.path.normpath(os.path.join(self.home, name))): Entry(
-                    None if item["original"] is None else base64.b64decode(item["original"], validate=True),
-                    item["link"],
-                    item["row"],
-                    list(item["patched"]),
-                )
-                for name, item in document["files"].items()
-            }
+                original = None if item["original"] is None else base64.b64decode(item["original"], validate=True)
+                path = absolute(os.path.normpath(os.path.join(self.home, name)))
+                entries[path] = Entry(original, item["link"], item["row"], list(item["patched"]))
+            return entries
         except (ValueError, KeyError, TypeError, AttributeError):
             cause = "this undo record is damaged. Delete it to go on; the files will stay as they are"
             raise FileError(self.path, cause) from None
@@ -76,16 +77,12 @@ class UndoRecord:
         ignore = os.path.join(self.folder, ".gitignore")
         if not self.entries:
             return {self.path: None, ignore: None}
-        files = {
-            os.path.relpath(path, self.home): {
-                "original": None if entry.original is None else base64.b64encode(entry.original).decode(),
-                "link": entry.link,
-                "row": entry.row,
-                "patched": entry.patched,
-            }
-            for path, entry in sorted(self.entries.items())
-        }
-        files = {name: {**item, "checksum": _checksum(name, item)} for name, item in files.items()}
+        files = {}
+        for path, entry in sorted(self.entries.items()):
+            name = os.path.relpath(path, self.home)
+            original = None if entry.original is None else base64.b64encode(entry.original).decode()
+            item = {"original": original, "link": entry.link, "row": entry.row, "patched": entry.patched}
+            files[name] = {**item, "checksum": _checksum(name, item)}
         return {ignore: b"*\n", self.path: json.dumps({"version": VERSION, "files": files}, indent=1).encode() + b"\n"}
 
     def writes(self) -> list[Write]:
@@ -104,8 +101,9 @@ def find_homes(roots: Iterable[str]) -> set[str]:
             candidates.add(folder)
             for name in files:
                 candidates.update(_imported_homes(os.path.join(folder, name)))
-            skip_all = folder != root and is_environment([*subfolders, *files])
-            subfolders[:] = [] if skip_all else [name for name in subfolders if name not in SKIPPED_FOLDERS]
+            if folder != root and is_environment([*subfolders, *files]):
+                subfolders.clear()
+            subfolders[:] = [name for name in subfolders if name not in SKIPPED_FOLDERS]
     return {os.path.realpath(folder) for folder in candidates if os.path.lexists(os.path.join(folder, FOLDER))}
 
 

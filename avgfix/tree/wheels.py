@@ -8,6 +8,7 @@ import hashlib
 import io
 import os
 import re
+import stat
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -40,41 +41,41 @@ def _checksum(algorithm: str, data: bytes) -> str:
 @contextmanager
 def _opened(path: str) -> Iterator[tuple[str, Iterator[tuple[zipfile.ZipInfo, bytes]]]]:
     """Yield the name of a wheel's .dist-info, and its files, each checked against RECORD as it is read."""
-
-    def files() -> Iterator[tuple[zipfile.ZipInfo, bytes]]:
-        for entry in entries:
-            data, listed = archive.read(entry), hashes.get(entry.filename, "").rstrip("=")
-            if listed and listed != _checksum(listed.partition("=")[0], data):
-                raise ValueError(f"{entry.filename} does not match its hash in RECORD")
-            yield entry, data
-
     try:
         with zipfile.ZipFile(path) as archive:
             entries = [entry for entry in archive.infolist() if not entry.is_dir()]
-            names = {entry.filename for entry in entries}
             for name in archive.namelist():
                 if os.path.isabs(name) or os.pardir in re.split(r"[/\\]", name):
                     raise FileError(path, f"the path {name} in it leads out of the wheel")
             if sum(entry.file_size for entry in entries) > _MAX_BYTES:
                 raise FileError(path, f"it unpacks to over {_MAX_BYTES // 10**9} GB, which is too large")
-            infos = [
-                name.removesuffix("/METADATA") for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)
-            ]
-            if (
-                len(infos) != 1
-                or f"{infos[0]}/RECORD" not in names
-                or len(set(map(os.path.normpath, names))) < len(entries)
-            ):
-                raise ValueError("it needs one .dist-info with METADATA and RECORD, and each path once")
-            rows = csv.reader(archive.read(f"{infos[0]}/RECORD").decode().splitlines())
+            names = [entry.filename for entry in entries]
+            info = _dist_info(names)
+            rows = csv.reader(archive.read(f"{info}/RECORD").decode().splitlines())
             hashes = {row[0]: row[1] for row in rows if len(row) > 1 and row[1]}
             if missing := sorted(hashes.keys() - names):
                 raise ValueError(f"{missing[0]} is in RECORD, but not in the wheel")
-            yield infos[0], files()
+            yield info, ((entry, _read_checked(archive, entry, hashes)) for entry in entries)
     except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, csv.Error) as error:
         raise FileError(path, f"this wheel is damaged: {error}") from None
     except OSError as error:
         raise FileError(path, f"cannot unpack: {os_cause(error)}") from None
+
+
+def _dist_info(names: list[str]) -> str:
+    infos = [name.removesuffix("/METADATA") for name in names if re.fullmatch(r"[^/]+\.dist-info/METADATA", name)]
+    has_a_path_twice = len(set(map(os.path.normpath, names))) < len(names)
+    if len(infos) != 1 or f"{infos[0]}/RECORD" not in names or has_a_path_twice:
+        raise ValueError("it needs one .dist-info with METADATA and RECORD, and each path once")
+    return infos[0]
+
+
+def _read_checked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo, hashes: Mapping[str, str]) -> bytes:
+    data = archive.read(entry)
+    listed = hashes.get(entry.filename, "").rstrip("=")
+    if listed and listed != _checksum(listed.partition("=")[0], data):
+        raise ValueError(f"{entry.filename} does not match its hash in RECORD")
+    return data
 
 
 def unpack_source(path: str, folder: str) -> None:
@@ -83,7 +84,8 @@ def unpack_source(path: str, folder: str) -> None:
     with _opened(path) as (_, files):
         for entry, data in files:
             if entry.filename.endswith((".py", ".pyc", ".ipynb")) or ".data/scripts/" in entry.filename:
-                os.makedirs(os.path.dirname(destination := os.path.join(folder, entry.filename)), exist_ok=True)
+                destination = os.path.join(folder, entry.filename)
+                os.makedirs(os.path.dirname(destination), exist_ok=True)
                 with open(destination, "xb") as file:
                     file.write(data)
 
@@ -94,37 +96,45 @@ def write_patched(path: str, changed: Mapping[str, bytes], folder: str, label: s
     if not parts:
         raise FileError(path, "this is not a wheel's name, such as verl-0.9.1-py3-none-any.whl")
     base = re.sub(r"[+.]avgfix\.\d+$", "", parts["version"])
-    version = f"{base}{'.' if '+' in base else '+'}{label}"
-    stem, contents, executables = f"{parts['name']}-{version}", {}, set()
+    version = f"{base}.{label}" if "+" in base else f"{base}+{label}"
+    stem = f"{parts['name']}-{version}"
+    contents = {}
+    executables = set()
     with _opened(path) as (info, files):
         own_folders = re.compile(rf"^{re.escape(info.removesuffix('.dist-info'))}(?=\.(?:dist-info|data)/)")
         for entry, data in files:
-            contents[name := own_folders.sub(stem, entry.filename)] = data
-            if entry.external_attr >> 16 & 0o100:
+            name = own_folders.sub(stem, entry.filename)
+            contents[name] = data
+            if (entry.external_attr >> 16) & stat.S_IXUSR:
                 executables.add(name)
     info = f"{stem}.dist-info"
     contents.update((own_folders.sub(stem, name), data) for name, data in changed.items())
     metadata = contents[f"{info}/METADATA"]
     contents[f"{info}/METADATA"] = re.sub(rb"(?mi)^Version:[^\r\n]*", f"Version: {version}".encode(), metadata, count=1)
     contents[f"{info}/{_MARK}"] = b'{"version": 1}\n'
-    names = sorted(
-        contents.keys() - {f"{info}/{name}" for name in _UNLISTED}, key=lambda name: (name.startswith(info), name)
-    )
-    rows = [*(record_row(name, contents[name]) for name in names), f"{info}/RECORD,,", ""]
-    contents[f"{info}/RECORD"] = "\n".join(rows).encode()
-    with zipfile.ZipFile(output := io.BytesIO(), "w") as archive:
-        for name in (*names, f"{info}/RECORD"):
-            entry = zipfile.ZipInfo(name)  # dated 1980
-            entry.external_attr = (0o100755 if name in executables else 0o100644) << 16
-            archive.writestr(entry, contents[name], zipfile.ZIP_DEFLATED)
     destination = os.path.join(folder, stem + parts["tags"])
     before = read_if_present(destination)
     if before is not None and (os.path.samefile(path, destination) or not _is_ours(destination)):
-        raise FileError(
-            destination, "this is in the way, and is not a copy that avgfix made. Move it, or pick another folder"
-        )
-    commit([Write(destination, before, output.getvalue())])
+        cause = "this is in the way, and is not a copy that avgfix made. Move it, or pick another folder"
+        raise FileError(destination, cause)
+    commit([Write(destination, before, _packed(contents, executables, info))])
     return destination
+
+
+def _packed(contents: Mapping[str, bytes], executables: set[str], info: str) -> bytes:
+    """Zip the files in a fixed order, with the .dist-info last and a new RECORD."""
+    listed = contents.keys() - {f"{info}/{name}" for name in _UNLISTED}
+    files = {name: contents[name] for name in sorted(listed, key=lambda name: (name.startswith(info), name))}
+    rows = [record_row(name, data) for name, data in files.items()]
+    files[f"{info}/RECORD"] = "\n".join([*rows, f"{info}/RECORD,,", ""]).encode()
+    output = io.BytesIO()
+    with zipfile.ZipFile(output, "w") as archive:
+        for name, data in files.items():
+            entry = zipfile.ZipInfo(name)  # dated 1980
+            mode = 0o755 if name in executables else 0o644
+            entry.external_attr = (stat.S_IFREG | mode) << 16
+            archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
+    return output.getvalue()
 
 
 def _is_ours(path: str) -> bool:
