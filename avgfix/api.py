@@ -10,7 +10,7 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Finding, Problem, Report
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, ReadOnlyError
-from avgfix.runs.run import Plan, Run, settings_of, work_of
+from avgfix.runs.run import Plan, Run, require_no_errors, settings_of, work_of
 from avgfix.runs.targets import Paths, opened
 from avgfix.tree.discovery import absolute
 
@@ -43,7 +43,8 @@ def scan(
 ) -> Report:
     """Report the sites in files, folders and wheels."""
     with opened(paths) as targets:
-        return Run(targets, settings_of(targets, options), progress, search_path=search_path).scan()[2]
+        _, _, report = Run(targets, settings_of(targets, options), progress, search_path=search_path).scan()
+    return report
 
 
 def plan(
@@ -59,10 +60,9 @@ def apply(plan: Plan) -> None:
     from avgfix.tree import store
 
     work = work_of(plan)
-    for problem in plan.after.errors:
-        raise FileError(problem.path, problem.message, problem.line)
-    for wheel in work.targets.wheels:
-        raise FileError(wheel, "a wheel is not patched in place. Write a patched one with `apply --to DIR`")
+    require_no_errors(plan)
+    if wheels := list(work.targets.wheels):
+        raise FileError(wheels[0], "a wheel is not patched in place. Write a patched one with `apply --to DIR`")
     with opened(work.roots):
         try:
             store.apply(work.changes, work.roots)

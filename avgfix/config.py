@@ -7,7 +7,7 @@ import keyword
 import os
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from avgfix.analysis.rules.registry import RULES
@@ -50,16 +50,20 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def settings_for(paths: Sequence[str], given: Options, *, fallback: str | None = None) -> Settings:
     """Merge the options with the table nearest above the paths or, if there is none, above the folder `fallback`."""
-    path, table = _find_table(paths) or (fallback and _nearest(fallback, "avgfix")) or ("", {})
+    found = _find_table(paths)
+    if not found and fallback:
+        found = _nearest(fallback, "avgfix")
+    path, table = found or ("", {})
     try:
         stored = _checked(_options_from(table), os.path.dirname(path))
     except AvgfixError as error:
         raise FileError(path, f"in [tool.avgfix]: {error}") from None
     flags = _checked(given, os.getcwd())
-    merged = Options(**{name: getattr(stored, name) if value is None else value for name, value in vars(flags).items()})
-    # Selecting a rule on the command line also wins over the file's ignoring it.
-    ignore = () if flags.select is not None and flags.ignore is None else merged.ignore or ()
-    codes = frozenset(RULES if merged.select is None else merged.select) - set(ignore)
+    if flags.select is not None:  # a rule that is selected on the command line runs, even if the file ignores it
+        stored = replace(stored, ignore=None)
+    merged = replace(stored, **{name: value for name, value in vars(flags).items() if value is not None})
+    selected = RULES if merged.select is None else merged.select
+    codes = frozenset(selected) - set(merged.ignore or ())
     if not codes:
         raise AvgfixError("`select` and `ignore` leave no rule to check")
     return Settings(codes, tuple(merged.exclude or ()), merged.helper, merged.header)
@@ -67,9 +71,7 @@ def settings_for(paths: Sequence[str], given: Options, *, fallback: str | None =
 
 def _checked(options: Options, base: str) -> Options:
     helper = options.helper
-    if helper is not None and not all(
-        part.isidentifier() and not keyword.iskeyword(part) for part in helper.split(".")
-    ):
+    if helper is not None and not _is_a_dotted_name(helper):
         raise AvgfixError(f"the helper must be a module's dotted name, such as vendor.module, not {helper!r}")
     for name in _LISTS:
         if isinstance(getattr(options, name), str):
@@ -81,6 +83,10 @@ def _checked(options: Options, base: str) -> Options:
         helper=helper,
         header=options.header,
     )
+
+
+def _is_a_dotted_name(text: str) -> bool:
+    return all(part.isidentifier() and not keyword.iskeyword(part) for part in text.split("."))
 
 
 def _codes(words: Sequence[str] | None) -> list[str] | None:

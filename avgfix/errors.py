@@ -17,7 +17,7 @@ class FileError(AvgfixError):
         self.path, self.cause, self.line = path, cause, line
 
     def __str__(self) -> str:
-        return f"{self.path}{f':{self.line}' if self.line else ''}: {self.cause}"
+        return located(self.path, self.line, self.cause)
 
 
 class ReadOnlyError(FileError):
@@ -26,6 +26,10 @@ class ReadOnlyError(FileError):
 
 class GuardError(AvgfixError, RuntimeError):
     """The guard cannot work, or has stopped an AVG. A backend's own refusal is a RuntimeError too."""
+
+
+def located(path: str, line: int | None, message: str) -> str:
+    return f"{path}:{line}: {message}" if line else f"{path}: {message}"
 
 
 def failed_check(path: str, reason: str) -> FileError:

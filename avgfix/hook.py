@@ -21,7 +21,7 @@ from avgfix.analysis.syntax.source import split_lines
 from avgfix.config import Options, settings_for
 from avgfix.errors import AvgfixError, FileError, printable
 from avgfix.report.terminal import plural
-from avgfix.runs.run import Plan, Run, refuse_torch, work_of
+from avgfix.runs.run import Plan, Run, refuse_torch, require_no_errors, work_of
 from avgfix.runs.targets import opened
 from avgfix.runtime.children import repeat_in_children
 from avgfix.tree.change import Change
@@ -86,7 +86,7 @@ def _roots_of(packages: Sequence[str], options: Options) -> list[str]:
 
 
 def _warn(message: str) -> None:
-    """Bypass the warning filters, which could hide this, or raise it and so make verl drop a whole plugin."""
+    """Bypass the warning filters. They could hide this, or raise it, and verl would then drop a whole plugin."""
     warnings.showwarning(f"avgfix: {message}", UserWarning, "avgfix.hook", 0)
 
 
@@ -107,9 +107,11 @@ class _Finder:
     def add(self, roots: list[str], options: Options, is_guarded: bool) -> bool:
         """Return whether any of the roots is new."""
         earlier = {root: used for root in roots for known, used in self._roots.items() if is_within(root, known)}
-        for root in (root for root, used in earlier.items() if used != options):
-            _warn(f"{printable(root)} is hooked already, and keeps its earlier options")
-        if not (roots := [root for root in roots if root not in earlier]):
+        for root, used in earlier.items():
+            if used != options:
+                _warn(f"{printable(root)} is hooked already, and keeps its earlier options")
+        roots = [root for root in roots if root not in earlier]
+        if not roots:
             return False
         changes = {}
         try:
@@ -174,8 +176,7 @@ def _plan(roots: list[str], options: Options) -> Plan:
     finally:
         if was_collecting:
             gc.enable()
-    for problem in plan.after.errors:
-        raise FileError(problem.path, problem.message, problem.line)
+    require_no_errors(plan)
     if findings := plan.after.findings:
         head = f"the hook leaves {plural(len(findings), 'site')} for a person; `avgfix check` lists them"
         lines = [f"{item.path}:{item.line}: {item.code} {item.message}" for item in findings[:_LISTED_FINDINGS]]

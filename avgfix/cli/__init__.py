@@ -53,7 +53,7 @@ def main() -> None:
       avgfix doctor                     does this hardware need it?
       avgfix check path/to/verl         list the sites
       avgfix apply path/to/verl         rewrite them
-      avgfix audit -- torchrun ...      prove that no AVG is left
+      avgfix audit -- torchrun ...      see whether a job still sends AVG
     """
 
 

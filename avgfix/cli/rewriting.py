@@ -54,7 +54,7 @@ _scan_options = _all_of(
     click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these files or folders out. Repeatable."),
     click.option("--strict", is_flag=True, help="Exit with 1 on warnings too."),
 )
-_header_option = click.option("--header", metavar="TEXT", help="A comment, such as a licence, to put atop the copy.")
+_header_option = click.option("--header", metavar="TEXT", help="A comment, such as a licence, for the plugin's copy.")
 
 
 def _locate(
@@ -117,17 +117,23 @@ def _plan(targets: Sequence[str], installed: Installed | None, options: api.Opti
     output.say_problems(plan.after)
     if plan.after.errors:
         lasting = [problem for problem in plan.before.errors if problem.message != TREE_CHANGED]
-        flags = " ".join(f"--exclude {shlex.quote(problem.path)}" for problem in lasting)
-        output.say_notes(["nothing was written" + (f". To leave a file out, add {flags}" if flags else "")])
+        note = "nothing was written"
+        if lasting:
+            flags = " ".join(f"--exclude {shlex.quote(problem.path)}" for problem in lasting)
+            note += f". To leave a file out, add {flags}"
+        output.say_notes([note])
         sys.exit(2)
     return plan
 
 
 def _outcome(plan: api.Plan, verb: str) -> str:
-    fixed = sum(finding.fixable for finding in plan.before.findings)
-    done = f"{verb} {plural(fixed, 'site')}, writing {plural(len(plan.files), 'file')}."
-    done = done if plan.files else "Nothing to fix."
-    return done + (f" Left for a person: {text.tally(plan.after.findings)}." if plan.after.findings else "")
+    outcome = "Nothing to fix."
+    if plan.files:
+        fixed = sum(finding.fixable for finding in plan.before.findings)
+        outcome = f"{verb} {plural(fixed, 'site')}, writing {plural(len(plan.files), 'file')}."
+    if plan.after.findings:
+        outcome += f" Left for a person: {text.tally(plan.after.findings)}."
+    return outcome
 
 
 def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
@@ -139,7 +145,7 @@ def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
 @click.command()
 @_scan_options
 @click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
-@click.option("--environment", is_flag=True, help="Check all that Python would import but torch, in place of PATH.")
+@click.option("--environment", is_flag=True, help="Check every installed package except torch, in place of PATH.")
 @click.option("--add-ignore", is_flag=True, help="Write a suppression on each finding that needs a person.")
 def check(
     paths: Sequence[str],
@@ -151,7 +157,9 @@ def check(
     add_ignore: bool,
     **options: Any,
 ) -> None:
-    """Report unpatched sites. Writes nothing, unless --add-ignore is given.
+    """Report each place that can send AVG.
+
+    It writes nothing, unless --add-ignore is given.
 
     Exits with 0 if it is clean, 1 if sites remain, and 2 if something could not be checked.
 
@@ -201,9 +209,12 @@ def _finish_check(report: api.Report, notes: Sequence[str], form: str, strict: b
     if form != "text":
         from avgfix.report import machine
 
-        render = {"github": machine.as_annotations, "sarif": machine.as_sarif}.get(form)
-        if rendered := render(report) if render else machine.as_json(report, **json_keys):
-            print(rendered)
+        if form == "json":
+            print(machine.as_json(report, **json_keys))
+        elif form == "sarif":
+            print(machine.as_sarif(report))
+        elif annotations := machine.as_annotations(report):
+            print(annotations)
     output.say_problems(report)
     if form in ("text", "github"):
         print(text.summary(report), file=sys.stdout if form == "text" else sys.stderr)
@@ -302,7 +313,8 @@ def patch(
         output.write_file(destination, plan.patch(mbox=mbox))
     else:
         output.say_patch(plan.patch(mbox=mbox))
-    output.say_notes(advice(work.patch_root(), mbox=mbox) if plan.files and not work.targets.wheels else ())
+    if plan.files and not work.targets.wheels:
+        output.say_notes(advice(work.patch_root(), mbox=mbox))
     _finish_unwritten(plan, strict)
 
 

@@ -1,1 +1,1 @@
-"""Findings to text, JSON, SARIF and CI annotations; changes to patches."""
+"""Findings to text, JSON, SARIF and CI annotations."""

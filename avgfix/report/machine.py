@@ -43,19 +43,12 @@ def _from_repository(path: str) -> str:
 
 
 def as_annotations(report: Report) -> str:
-    lines = [
-        _annotation(
-            finding.level,
-            _full_message(finding),
-            file=_from_repository(finding.path),
-            line=finding.line,
-            endLine=finding.end_line,
-            # GitHub takes columns only for an annotation of one line.
-            **({"col": finding.column, "endColumn": finding.end_column} if finding.line == finding.end_line else {}),
-            title=f"avgfix {finding.code}",
-        )
-        for finding in report.findings
-    ]
+    lines = []
+    for finding in report.findings:
+        place = {"file": _from_repository(finding.path), "line": finding.line, "endLine": finding.end_line}
+        if finding.line == finding.end_line:  # GitHub takes columns only for an annotation of one line
+            place.update(col=finding.column, endColumn=finding.end_column)
+        lines.append(_annotation(finding.level, _full_message(finding), **place, title=f"avgfix {finding.code}"))
     for problem in report.errors:
         path = _from_repository(problem.path)
         lines.append(_annotation("error", problem.message, file=path, line=problem.line or 1, title="avgfix"))

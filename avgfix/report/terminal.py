@@ -15,7 +15,7 @@ _CODES = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "1;33
 
 
 def plural(count: int, noun: str, ending: str = "s") -> str:
-    return f"{count} {noun}{'' if count == 1 else ending}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}{ending}"
 
 
 class Paint:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from avgfix.analysis.findings import Finding, Problem, Report
-from avgfix.errors import printable
+from avgfix.errors import located, printable
 from avgfix.report.terminal import Paint, plural
 
 _MAX_SHOWN = 160  # characters of a source line
@@ -17,9 +17,10 @@ def finding_text(finding: Finding, paint: Paint) -> str:
     start = finding.column - 1
     end = finding.end_column - 1 if finding.end_line == finding.line else len(line)
     skipped = len(line) - len(line.lstrip()) if start < _MAX_SHOWN else start
-    before, marked, after = (
-        printable(part.replace("\t", " ")) for part in (line[skipped:start], line[start:end], line[end:])
-    )
+    line = line.replace("\t", " ")
+    before = printable(line[skipped:start])
+    marked = printable(line[start:end])
+    after = printable(line[end:])
     shown = (before + marked + after)[:_MAX_SHOWN]
     carets = " " * len(before) + "^" * max(min(len(marked), _MAX_SHOWN - len(before)), 1)
     number = str(finding.line)
@@ -34,7 +35,7 @@ def finding_text(finding: Finding, paint: Paint) -> str:
 
 
 def problem_text(problem: Problem) -> str:
-    return printable(f"{problem.path}{f':{problem.line}' if problem.line else ''}: {problem.message}")
+    return printable(located(problem.path, problem.line, problem.message))
 
 
 def tally(findings: Sequence[Finding]) -> str:

@@ -40,7 +40,9 @@ def whole_packages(paths: Sequence[str], installed: Installed | None) -> dict[st
 
 def _packages_in(target: str, layout: Layout) -> list[tuple[str, str]]:
     in_a_site = any(os.path.basename(outer) in SITE_FOLDERS for outer in upwards(os.path.dirname(target)))
-    shipped = [] if layout.is_package(target) or in_a_site else list(_shipped(target, target, layout))
+    shipped = []
+    if not (layout.is_package(target) or in_a_site):
+        shipped = list(_shipped(target, target, layout))
     has_modules = any(name.endswith(".py") for name in os.listdir(target))
     has_packages = any(os.path.dirname(package) == target and layout.is_package(package) for package, _ in shipped)
     if shipped and (is_project_root(target) or has_packages or not has_modules):
@@ -94,8 +96,10 @@ def write_copies(work: Work, names: Sequence[str], folder: str, installed: Insta
         for path in changed:
             if not any(is_within(path, root) for root in roots):
                 raise FileError(path, "the copy would need this file too. Name its package as well")
-        for root in filter(lambda root: is_within(os.path.realpath(folder), root), roots):
-            raise FileError(folder, f"the copy would overlap its source, {output.display(root)}. Pick another folder")
+        for root in roots:
+            if is_within(os.path.realpath(folder), root):
+                cause = f"the copy would overlap its source, {output.display(root)}. Pick another folder"
+                raise FileError(folder, cause)
         try:
             os.makedirs(folder, exist_ok=True)
         except OSError as error:

@@ -23,6 +23,8 @@ _IMPORTED = re.compile(rb"(?m)^[ \t]*(?:from|import)[ \t]+(\w+)")
 
 
 class Checked(NamedTuple):
+    """The result for one distribution."""
+
     name: str  # the distribution's or, if no metadata claims it, the package's
     version: str
     report: Report
@@ -34,8 +36,9 @@ def check_environment(installed: Installed, options: Options, progress: Progress
     groups = defaultdict(list)
     for package in installed.packages:
         groups[package.distribution or package.name.partition(".")[0], package.version].append(package)
-    for done, ((name, version), packages) in enumerate(sorted(groups.items(), key=lambda item: item[0][0].lower())):
-        progress("checking distribution", done + 1, len(groups))
+    for done, (name, version) in enumerate(sorted(groups, key=lambda label: label[0].lower()), 1):
+        packages = groups[name, version]
+        progress("checking distribution", done, len(groups))
         # torch's AVG must keep its meaning, and avgfix's `doctor` sends AVG on purpose.
         if {"torch", "avgfix"}.isdisjoint(package.name for package in packages):
             yield _check(name, version, packages, options, installed)

@@ -16,7 +16,7 @@ from avgfix.errors import AvgfixError
 from avgfix.tree.change import Change
 from avgfix.tree.layout import git_root, upwards
 
-_ESCAPES = {9: b"\\t", 10: b"\\n", 34: b'\\"', 92: b"\\\\"}
+_ESCAPES = {ord("\t"): b"\\t", ord("\n"): b"\\n", ord('"'): b'\\"', ord("\\"): b"\\\\"}
 _MAIL = """\
 From 0000000000000000000000000000000000000000 Mon Sep 17 00:00:00 2001
 From: avgfix <avgfix@avgfix.invalid>
@@ -59,12 +59,13 @@ def _as_committed(changes: Sequence[Change], root: str) -> list[Change]:
     except (OSError, subprocess.CalledProcessError):
         rows = []  # no git, or no repository
     converted = {os.path.join(root, os.fsdecode(row.partition(b"\t")[2])) for row in rows if row.startswith(b"i/lf")}
-    return [
-        replace(change, before=change.before.replace(b"\r\n", b"\n"), after=change.after.replace(b"\r\n", b"\n"))
-        if change.path in converted and change.before
-        else change
-        for change in changes
-    ]
+    return [_with_lf(change) if change.path in converted else change for change in changes]
+
+
+def _with_lf(change: Change) -> Change:
+    if not change.before:
+        return change
+    return replace(change, before=change.before.replace(b"\r\n", b"\n"), after=change.after.replace(b"\r\n", b"\n"))
 
 
 def advice(root: str, *, mbox: bool) -> list[str]:
@@ -81,8 +82,14 @@ def advice(root: str, *, mbox: bool) -> list[str]:
 
 def _quoted(name: bytes) -> bytes:
     """Quote a path as git does. GNU patch also needs that for a name with a space."""
-    escaped = b"".join(_ESCAPES.get(byte) or (bytes([byte]) if 32 <= byte < 127 else b"\\%03o" % byte) for byte in name)
+    escaped = b"".join(map(_escaped, name))
     return name if escaped == name and b" " not in name else b'"%b"' % escaped
+
+
+def _escaped(byte: int) -> bytes:
+    if byte in _ESCAPES:
+        return _ESCAPES[byte]
+    return bytes([byte]) if 32 <= byte < 127 else b"\\%03o" % byte
 
 
 def _blob(data: bytes | None) -> bytes:
@@ -93,14 +100,16 @@ def _blob(data: bytes | None) -> bytes:
 
 
 def _file_patch(change: Change, name: bytes) -> bytes:
-    old, new, is_new = _quoted(b"a/" + name), _quoted(b"b/" + name), change.before is None
-    lines = [
-        b"diff --git %b %b\n" % (old, new),
-        b"new file mode 100644\n" if is_new else b"",
-        b"index %b..%b\n" % (_blob(change.before), _blob(change.after)),
-    ]
+    old = _quoted(b"a/" + name)
+    new = _quoted(b"b/" + name)
+    lines = [b"diff --git %b %b\n" % (old, new)]
+    if change.before is None:
+        lines.append(b"new file mode 100644\n")
+        old = b"/dev/null"
+    lines.append(b"index %b..%b\n" % (_blob(change.before), _blob(change.after)))
     # Git ends lines at LF only, whatever the file's own convention.
-    before, after = (io.BytesIO(data or b"").readlines() for data in (change.before, change.after))
-    for line in difflib.diff_bytes(difflib.unified_diff, before, after, b"/dev/null" if is_new else old, new):
+    before = io.BytesIO(change.before or b"").readlines()
+    after = io.BytesIO(change.after).readlines()
+    for line in difflib.diff_bytes(difflib.unified_diff, before, after, old, new):
         lines.append(line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n")
     return b"".join(lines)

@@ -43,8 +43,10 @@ class Plan:
         """Return the changes for `git apply` and `patch -p1`, or with `mbox` for `git am`."""
         from avgfix.runs.patches import as_mbox, as_patch
 
-        changes, render = self._work.changes, as_mbox if mbox else as_patch
-        return render(changes, self._work.patch_root()) if changes else b""
+        if not self._work.changes:
+            return b""
+        render = as_mbox if mbox else as_patch
+        return render(self._work.changes, self._work.patch_root())
 
 
 def work_of(plan: Plan) -> Work:
@@ -52,8 +54,15 @@ def work_of(plan: Plan) -> Work:
 
 
 def refuse_torch(roots: Iterable[str]) -> None:
-    for torch in filter(None, map(torch_around, roots)):
-        raise FileError(torch, "this is torch itself, which avgfix never rewrites: AVG must keep its meaning")
+    for root in roots:
+        if torch := torch_around(root):
+            raise FileError(torch, "this is torch itself, which avgfix never rewrites: AVG must keep its meaning")
+
+
+def require_no_errors(plan: Plan) -> None:
+    if plan.after.errors:
+        problem = plan.after.errors[0]
+        raise FileError(problem.path, problem.message, problem.line)
 
 
 def settings_of(targets: Targets, options: Options | None) -> Settings:
@@ -76,7 +85,8 @@ class Run:
         self.targets, self.display, self.progress, self.layout = targets, targets.display, progress, Layout()
         self.settings, self.search_path = settings, search_path
         exclude = [*self.settings.exclude, *map(targets.inside_wheels, self.settings.exclude)]
-        self.files = files = discover(targets.paths, exclude, self.layout)
+        files = discover(targets.paths, exclude, self.layout)
+        self.files = files
         if not (files.targets or files.errors or may_be_empty):
             ending = " that is not excluded" if files.excluded else ""
             raise AvgfixError(f"no Python file found in {', '.join(targets.given)}{ending}")
@@ -125,7 +135,8 @@ class Run:
             cause = "a suppression here would not cover exactly its own finding. Split the statement"
             return [FileError(path, cause, line) for path, line, _ in (now - fixable) + (fixable - now)]
 
-        return self._checked(before, sites, changes, list(project.errors.values()), differences, str)
+        errors = list(project.errors.values())
+        return self._checked(before, sites, changes, errors, differences, patch_root=os.getcwd)
 
     def _checked(
         self,
@@ -143,9 +154,12 @@ class Run:
             errors = [*judge(left), *project.errors.values()]
         # Where the tree has changed under the run, the other errors may be mere consequences.
         errors = [error for error in errors if error.cause == TREE_CHANGED] or errors
-        after, kept = self.report(sites if errors else left, errors), () if errors else tuple(changes)
-        files = tuple(self.display(change.path) for change in kept)
-        return Plan(before, after, files, Work(kept, self.targets, tuple(self.files.roots), patch_root))
+        if errors:  # then nothing will be written
+            changes = []
+            left = sites
+        files = tuple(self.display(change.path) for change in changes)
+        work = Work(tuple(changes), self.targets, tuple(self.files.roots), patch_root)
+        return Plan(before, self.report(left, errors), files, work)
 
     def report(self, sites: Iterable[Site], errors: Iterable[FileError]) -> Report:
         problems = (Problem(self.display(error.path), error.cause, error.line) for error in errors)

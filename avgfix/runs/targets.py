@@ -15,6 +15,8 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 @dataclass
 class Targets:
+    """The paths as the user gave them, and where the wheels among them are unpacked."""
+
     given: list[str]
     wheels: dict[str, str] = field(default_factory=dict)  # the folder that each is unpacked in
 
@@ -25,7 +27,8 @@ class Targets:
     def display(self, path: str) -> str:
         """Spell a path as the user would type it from the working folder. One in a wheel goes on from the wheel's."""
         for wheel, folder in self.wheels.items():
-            path = os.path.abspath(wheel) + path[len(folder) :] if is_within(path, folder) else path
+            if is_within(path, folder):
+                path = os.path.abspath(wheel) + path.removeprefix(folder)
         if not os.path.isabs(path):
             return path
         is_near = is_within(path, os.getcwd()) or not all(map(os.path.isabs, self.given))

@@ -67,6 +67,7 @@ def audit(command: Sequence[str], *, ranks: int = 0, job_output_to_stderr: bool 
             lookout = Lookout(job.pid, mark)
             signals = _wait(job, lookout)
             lines = Counter(line for line in log if line.endswith("\n"))
+    # An event is a tuple of its kind and its fields, as the probe wrote it.
     events: Counter[tuple[str, ...]] = Counter({ast.literal_eval(line): count for line, count in lines.items()})
     calls: dict[str, Counter[Call]] = {"avg": Counter(), "guarded": Counter()}
     for (kind, *fields), count in events.items():

@@ -38,7 +38,10 @@ def watch(report_blind: Callable[[str], None]) -> None:
         putenv(name, _path_with_probe(value) if name in _NAMES else value)
 
     def unset(name: Any) -> None:
-        return putenv(name, _FOLDER) if name in _NAMES else unsetenv(name)
+        if name in _NAMES:
+            putenv(name, _FOLDER)
+        else:
+            unsetenv(name)
 
     def starting(start: Callable[..., Any], argv_at: int, environment_at: int) -> Callable[..., Any]:
         @functools.wraps(start)

@@ -42,5 +42,6 @@ class Lookout:
                 children[parent].append(int(path.split("/")[2]))
         pending = [member for members in children.values() for member in members if member in self._members]
         while pending:
-            yield (member := pending.pop())
+            member = pending.pop()
+            yield member
             pending += children.pop(member, [])

@@ -58,6 +58,8 @@ def cases(ranks: int) -> list[Case]:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """The outcome of every case, and the stack that they ran on."""
+
     device: str
     backend: str
     ranks: int
@@ -68,13 +70,16 @@ class Diagnosis:
     outcomes: dict[Case, Outcome]
 
     def statuses(self, side: str) -> set[str]:
-        """Collect a side's statuses. With a divide factor FSDP2 sends PREMUL_SUM, whose refusal is not AVG's."""
-        return {
-            outcome.status
-            for case, outcome in self.outcomes.items()
-            if case.side == side and (side == "plugin" or case.form != DIVIDE_FACTOR or outcome.status == "wrong")
-        }
+        found = set()
+        for case, outcome in self.outcomes.items():
+            # With a divide factor FSDP2 sends PREMUL_SUM, so a refusal there says nothing about AVG.
+            is_premul_sum = case.side == "native" and case.form == DIVIDE_FACTOR
+            if case.side == side and (outcome.status == "wrong" or not is_premul_sum):
+                found.add(outcome.status)
+        return found
 
     def verdict(self, side: str) -> str:
         statuses = self.statuses(side)
-        return "wrong" if "wrong" in statuses else "ok" if statuses <= {"ok", "overflow", "absent"} else "refused"
+        if "wrong" in statuses:
+            return "wrong"
+        return "ok" if statuses <= {"ok", "overflow", "absent"} else "refused"

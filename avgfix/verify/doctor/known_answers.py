@@ -66,12 +66,14 @@ def run(case: Case, device: torch.device, helpers: ModuleType) -> Outcome:
             results += _gradients(case, function, dtype, device)
         elif case.form == LARGE_VALUES:
             values = [60000 - 4096 * _scale(rank) for rank in range(dist.get_world_size())]  # any two overflow
-            function(tensor := torch.full((64,), values[dist.get_rank()], dtype=dtype, device=device))
+            tensor = torch.full((64,), values[dist.get_rank()], dtype=dtype, device=device)
+            function(tensor)
             if tensor.isposinf().all():
                 return Outcome("overflow")
             results.append((tensor, torch.full((64,), sum(values) / len(values), dtype=torch.float64)))
         else:
-            for shape in [(_LARGE,)] if case.form == LARGE_TENSORS else _SHAPES:
+            shapes = [(_LARGE,)] if case.form == LARGE_TENSORS else _SHAPES
+            for shape in shapes:
                 results += _average(case, function, shape, dtype, device)
     return _compare(results, dtype)
 
@@ -79,15 +81,17 @@ def run(case: Case, device: torch.device, helpers: ModuleType) -> Outcome:
 def _functions(case: Case, helpers: ModuleType) -> list[Any]:
     """List what a case calls: collectives that are set to average, or what follows each `fully_shard`."""
     if case.side == "plugin":
-        found = {name: getattr(helpers, name) for name in HELPERS[case.collective] if hasattr(helpers, name)}
-        return [
-            partial(found[name], op=dist.ReduceOp.AVG) if name.startswith("safe_") else found[name] for name in found
-        ]
+        return [_averaging(helpers, name) for name in HELPERS[case.collective] if hasattr(helpers, name)]
     if case.collective in ("FSDP2", "HSDP"):
         return [lambda module: module]
     scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
     collective: Any = scatter if case.collective == "reduce_scatter" else getattr(dist, case.collective)
     return [partial(collective, op=dist.ReduceOp.AVG)]
+
+
+def _averaging(helpers: ModuleType, name: str) -> Any:
+    helper = getattr(helpers, name)
+    return partial(helper, op=dist.ReduceOp.AVG) if name.startswith("safe_") else helper
 
 
 def _average(case: Case, function: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> _Results:
@@ -132,11 +136,14 @@ def _gradients(case: Case, follow: Any, dtype: torch.dtype, device: torch.device
         mesh, shards = _mesh(device.type, shape), shape[-1]
         layers: list[Any] = []
         for size in (4, 256, _LARGE):  # the first is known to fail
-            layers.append(layer := _Layer(size * shards, *layers[-1:]).to(device))
+            inner = layers[-1] if layers else None
+            layer = _Layer(size * shards, inner).to(device)
+            layers.append(layer)
             fully_shard(layer, mesh=mesh, mp_policy=MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=dtype))
             follow(layer)
-        for sharded in layers if case.form == DIVIDE_FACTOR else ():
-            sharded.set_gradient_divide_factor(factor)
+        if case.form == DIVIDE_FACTOR:
+            for sharded in layers:
+                sharded.set_gradient_divide_factor(factor)
         layers[-1](torch.zeros((), device=device)).backward()
         for gradient in (sharded.weight.grad for sharded in layers):
             whole = _mean(tuple(gradient.shape)) * ranks / factor

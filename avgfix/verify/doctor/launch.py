@@ -36,8 +36,11 @@ def diagnose(
     torch = _import_torch()
     mode = _mode()
     _require_helpers(helper)
-    device = "cpu" if simulate else device or _default_device(torch)
-    backend = f"avgfix_{simulate}" if simulate else backend or _default_backend(torch, device)
+    if simulate:
+        device = "cpu"
+        backend = f"avgfix_{simulate}"
+    device = device or _default_device(torch)
+    backend = backend or _default_backend(torch, device)
     launched = {"RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys()
     if nproc and "TORCHELASTIC_RUN_ID" in os.environ:
         raise AvgfixError("torchrun has started the ranks already, so leave out --nproc")
@@ -123,15 +126,14 @@ def _default_ranks(torch: Any, device: str) -> int:
     count = int(getattr(torch, device).device_count()) if hasattr(torch, device) else 0
     if not count:
         raise AvgfixError(f"torch {torch.__version__} finds no {device} device")
-    return 4 if count >= 4 else count
+    return min(count, 4)
 
 
 def _local_rank(rank: int, ranks: int) -> dict[str, str]:
     defaults = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0"}
-    sizes = {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": ranks, "LOCAL_WORLD_SIZE": ranks}
-    return {name: os.environ.get(name, value) for name, value in defaults.items()} | {
-        name: str(value) for name, value in sizes.items()
-    }
+    variables = {name: os.environ.get(name, value) for name, value in defaults.items()}
+    variables.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_WORLD_SIZE=str(ranks))
+    return variables
 
 
 def _join(torch: Any) -> Any:

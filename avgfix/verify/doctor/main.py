@@ -19,4 +19,4 @@ def main(options: dict[str, Any]) -> NoReturn:
 
     with errors_as_exit_codes():
         diagnosis = diagnose(show, **options)
-    sys.exit(int(diagnosis.verdict("plugin") != "ok"))
+    sys.exit(0 if diagnosis.verdict("plugin") == "ok" else 1)

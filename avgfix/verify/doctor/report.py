@@ -16,16 +16,32 @@ _COLOURS = {"ok": "green", "overflow": "dim", "absent": "dim", SKIPPED: "dim", "
 
 def verdict(diagnosis: Diagnosis) -> str:
     """Say what was found, and end with what this stack needs."""
-    native, plugin = map(diagnosis.verdict, SIDES)
-    statuses = diagnosis.statuses("native")
-    failure = "hangs" if "hung" in statuses else "aborts the process" if "aborted" in statuses else "is refused"
-    first = {"ok": "is right in every case tried", "wrong": "gives WRONG NUMBERS", "refused": failure}[native]
+    if diagnosis.verdict("plugin") != "ok":
+        advice = _if_helpers_fail(diagnosis)
+    elif diagnosis.verdict("native") != "ok":
+        advice = _if_avg_fails(diagnosis)
+    else:
+        advice = _if_all_is_right(diagnosis)
     name = "The plugin" if diagnosis.helper == PLUGIN else diagnosis.helper
-    second = {"ok": "is right", "wrong": "gives WRONG NUMBERS", "refused": "fails"}[plugin]
-    if plugin == "ok" and "absent" in diagnosis.statuses("plugin"):
-        second += " in the helpers that it has"
-    advice = _if_helpers_fail if plugin != "ok" else _if_avg_fails if native != "ok" else _if_all_is_right
-    return f"Native AVG {first}. {name} {second}. {advice(diagnosis)}"
+    return f"Native AVG {_how_avg_fares(diagnosis)}. {name} {_how_helpers_fare(diagnosis)}. {advice}"
+
+
+def _how_avg_fares(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict("native") == "ok":
+        return "is right in every case tried"
+    statuses = diagnosis.statuses("native")
+    if "wrong" in statuses:
+        return "gives WRONG NUMBERS"
+    if "hung" in statuses:
+        return "hangs"
+    return "aborts the process" if "aborted" in statuses else "is refused"
+
+
+def _how_helpers_fare(diagnosis: Diagnosis) -> str:
+    statuses = diagnosis.statuses("plugin")
+    if diagnosis.verdict("plugin") == "ok":
+        return "is right in the helpers that it has" if "absent" in statuses else "is right"
+    return "gives WRONG NUMBERS" if "wrong" in statuses else "fails"
 
 
 def _passes_for_nccl(diagnosis: Diagnosis) -> bool:
@@ -76,14 +92,16 @@ def as_text(diagnosis: Diagnosis, paint: Paint) -> str:
         " " * _LABEL + "native AVG".ljust(3 * _WIDTH + 2) + diagnosis.helper.removeprefix("avgfix."),
         " " * _LABEL + "  ".join("".join(dtype.ljust(_WIDTH) for dtype in DTYPES) for _ in SIDES),
     ]
-    for row in dict.fromkeys(case[1:3] for case in diagnosis.outcomes):
-        sides = ("".join(cell(Case(side, row[0], row[1], dtype)) for dtype in DTYPES) for side in SIDES)
-        lines.append(" ".join(row).ljust(_LABEL) + "  ".join(sides))
-    details: dict[tuple[str, ...], str] = {}
+    for collective, form in dict.fromkeys((case.collective, case.form) for case in diagnosis.outcomes):
+        sides = ("".join(cell(Case(side, collective, form, dtype)) for dtype in DTYPES) for side in SIDES)
+        lines.append(f"{collective} {form}".ljust(_LABEL) + "  ".join(sides))
+    details: dict[tuple[str, ...], str] = {}  # only the first of each kind is shown
     for case, outcome in diagnosis.outcomes.items():
         if outcome.detail:
-            details.setdefault((*case[:2], outcome.status), f"{' '.join(case)}: {printable(outcome.detail)}")
-    lines += ["", *details.values()] if details else []
+            kind = (case.side, case.collective, outcome.status)
+            details.setdefault(kind, f"{' '.join(case)}: {printable(outcome.detail)}")
+    if details:
+        lines += ["", *details.values()]
     lines += ["", paint(f"Verdict: {verdict(diagnosis)}", "bold")]
     return "\n".join(line.rstrip() for line in lines)
 

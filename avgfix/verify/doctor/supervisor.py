@@ -48,8 +48,9 @@ class Supervisor:
                     outcomes[case], survived = self._await(round_name, index, workers, self.timeout)
                     if not survived:
                         # Each further case of this collective would cost another start, and perhaps another wait.
-                        siblings = [other for other in remaining[index + 1 :] if other[:2] == case[:2]]
-                        outcomes |= dict.fromkeys(siblings, Outcome(SKIPPED))
+                        for later in remaining[index + 1 :]:
+                            if later.side == case.side and later.collective == case.collective:
+                                outcomes[later] = Outcome(SKIPPED)
                         break
         return outcomes
 
@@ -59,7 +60,8 @@ class Supervisor:
         workers: Workers = {}
         try:
             for index, environment in enumerate(self.environments):
-                with open(path := os.path.join(self.scratch, f"{index}.log"), "wb") as log:
+                path = os.path.join(self.scratch, f"{index}.log")
+                with open(path, "wb") as log:
                     workers[path] = subprocess.Popen(
                         command_for(sys.executable, "avgfix.verify.doctor.worker", job),
                         env={**os.environ, **environment},
