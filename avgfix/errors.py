@@ -14,7 +14,9 @@ class FileError(AvgfixError):
 
     def __init__(self, path: str, cause: str, line: int | None = None) -> None:
         super().__init__(path, cause, line)
-        self.path, self.cause, self.line = path, cause, line
+        self.path = path
+        self.cause = cause
+        self.line = line
 
     def __str__(self) -> str:
         return located(self.path, self.line, self.cause)

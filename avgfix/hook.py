@@ -76,7 +76,8 @@ def _start_the_guard() -> bool:
 def _roots_of(packages: Sequence[str], options: Options) -> list[str]:
     """Find the packages, and raise if an argument is wrong."""
     settings_for([], options)
-    finder, roots = Finder(), []
+    finder = Finder()
+    roots = []
     for name in packages:
         if not (found := finder.find(name)):
             raise AvgfixError(f"{name} is not installed for {sys.executable}")

@@ -55,7 +55,9 @@ def _position(site: Site) -> tuple[str, int, int, str]:
 def _survey(project: Project, rules: list[Rule], progress: Progress | None) -> list[dict[str, list[Trigger]]]:
     """List, for each region that has any, the files that hold a trigger."""
     triggers_in = matcher(trigger for rule in rules for trigger in rule.triggers)
-    total, done, regions = sum(map(len, project.regions.values())), 0, []
+    total = sum(map(len, project.regions.values()))
+    done = 0
+    regions = []
     for paths in project.regions.values():
         triggered = {}
         for path in paths:
@@ -73,7 +75,8 @@ def _sites(scan: Scan, rules: list[Rule]) -> Iterator[Site]:
     try:
         hits = [(rule, hit) for rule in rules for hit in rule.find(scan)]
     except RecursionError:
-        hits, cause = [], "an expression here, or in another file of its package, is nested too deeply"
+        hits = []
+        cause = "an expression here, or in another file of its package, is nested too deeply"
         for path in scan.triggered:
             scan.project.fail(FileError(path, cause))
     for rule, hit in hits:

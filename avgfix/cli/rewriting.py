@@ -177,7 +177,8 @@ def check(
     targets, found = _locate(paths, installed, python, _options(**options))
     if add_ignore:
         done = add_ignores(targets, _options(**options))
-        report, added = done.after, len(done.before.findings) - len(done.after.findings)
+        report = done.after
+        added = len(done.before.findings) - len(done.after.findings)
         output.say_notes([f"suppressed {plural(added, 'finding')} in {plural(len(done.files), 'file')}"])
     else:
         search_path = found.search_path if found else ()

@@ -47,8 +47,10 @@ class _Command(CodemodCommand):
     FAMILY: ClassVar[str]
 
     def transform_module_impl(self, tree: cst.Module) -> cst.Module:
-        layout, path = Layout(), absolute(self.context.filename or "<input>.py")
-        saved, given = read_if_present(path), tree.bytes
+        layout = Layout()
+        path = absolute(self.context.filename or "<input>.py")
+        saved = read_if_present(path)
+        given = tree.bytes
         # The file itself has details of layout that the tree has lost, and counts if the tree is still that file's.
         data = saved if saved is not None and _prints_as(saved, given) else given
         files = Files([path], {path}) if saved is None else discover([path], (), layout)

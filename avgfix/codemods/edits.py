@@ -48,7 +48,8 @@ def stands_alone(source: Source, statement: ast.stmt) -> bool:
 
 def lines_after(source: Source, line: int, lines: Iterable[str]) -> Edit:
     """Insert lines after a line. Line 0 stands for the top of the file."""
-    newline, position = newline_near(source, max(line, 1)), source.line_start(line + 1)
+    newline = newline_near(source, max(line, 1))
+    position = source.line_start(line + 1)
     if line and not _LINE_END.search(source.lines[line - 1]):  # a file without a final newline stays so
         return Edit(position, position, "".join(newline + text for text in lines))
     return Edit(position, position, "".join(text + newline for text in lines))

@@ -78,7 +78,8 @@ class Planner:
     def _rewrite(self, path: str, fixes: Iterable[Fix]) -> None:
         from avgfix.codemods.rewrite import rewrite  # LibCST is slow to import, and a clean tree needs none
 
-        project, folder = self.project, os.path.dirname(path)
+        project = self.project
+        folder = os.path.dirname(path)
         module = project.load(path)
         result = rewrite(self._homes, module, fixes)
         package, _, name = (project.helper or "").rpartition(".")

@@ -35,7 +35,8 @@ def verify(
     expected = _flatten(module.tree, old_imports, *_planned(module, steps))
     if list(expected) != list(_flatten(tree, new_imports, {}, {})):
         raise failed_check(after.path, "it changed more than the planned calls")
-    added, dropped = new_imports - old_imports, old_imports - new_imports
+    added = new_imports - old_imports
+    dropped = old_imports - new_imports
     if any(origin not in origins for origin, _ in added) or any(name not in droppable for _, name in dropped):
         raise failed_check(after.path, "it changed an unrelated import")
     # Tokenizing is slow, and is needed only if some text after a `#` is gone.

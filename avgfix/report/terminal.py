@@ -50,7 +50,8 @@ class ProgressLine:
     """One line on a terminal, which appears once the work has outlasted a second."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._shown = stream, ""
+        self._stream = stream
+        self._shown = ""
         self._next = time.monotonic() + 1 if stream.isatty() else float("inf")
 
     def __call__(self, activity: str, done: int, total: int) -> None:

@@ -29,7 +29,8 @@ def whole_packages(paths: Sequence[str], installed: Installed | None) -> dict[st
             if wheels.is_wheel(path) or not os.path.exists(path):
                 found[path] = ""
                 continue
-            whole, layout = absolute(path), Layout()
+            whole = absolute(path)
+            layout = Layout()
             is_inner = layout.packages_around(os.path.dirname(whole)) and os.path.basename(whole) != "verl"
             if not os.path.isdir(whole) or is_inner:
                 raise FileError(whole, "a copy needs a whole package or a wheel, and this is only a part of one")
@@ -91,7 +92,8 @@ def write_copies(work: Work, names: Sequence[str], folder: str, installed: Insta
     if not folder:
         raise AvgfixError("--to needs a folder")
     changed = {change.path: change.after for change in work.changes}
-    targets, roots = work.targets, work.roots
+    targets = work.targets
+    roots = work.roots
     with opened([os.path.join(folder, "")]) as output:
         for path in changed:
             if not any(is_within(path, root) for root in roots):

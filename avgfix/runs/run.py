@@ -82,8 +82,12 @@ class Run:
         may_be_empty: bool = False,
     ) -> None:
         """`search_path` is that of the interpreter which the targets are installed for."""
-        self.targets, self.display, self.progress, self.layout = targets, targets.display, progress, Layout()
-        self.settings, self.search_path = settings, search_path
+        self.targets = targets
+        self.display = targets.display
+        self.progress = progress
+        self.layout = Layout()
+        self.settings = settings
+        self.search_path = search_path
         exclude = [*self.settings.exclude, *map(targets.inside_wheels, self.settings.exclude)]
         files = discover(targets.paths, exclude, self.layout)
         self.files = files

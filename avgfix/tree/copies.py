@@ -38,7 +38,9 @@ def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: st
 
 
 def _swap_in(scratch: str, folder: str, name: str, origin: Install | None) -> None:
-    ledger, staged, destination = Ledger.read(folder), os.path.join(scratch, "new"), os.path.join(folder, name)
+    ledger = Ledger.read(folder)
+    staged = os.path.join(scratch, "new")
+    destination = os.path.join(folder, name)
     digest = _digest(staged)
     known = [digest]  # the old copy's too, so that a kill leaves nothing unknown
     is_replaced = os.path.lexists(destination)
@@ -77,7 +79,8 @@ def _raise(error: OSError) -> None:
 def _stage(package: str, changed: Mapping[str, bytes], staged: str) -> None:
     """Write the copy to a scratch folder. A link to a file becomes a file, because uv's links lead into its cache."""
     for path in sorted({*_files(package, _NOT_COPIED), *(path for path in changed if is_within(path, package))}):
-        copy, real = os.path.join(staged, os.path.relpath(path, package)), os.path.realpath(path)
+        copy = os.path.join(staged, os.path.relpath(path, package))
+        real = os.path.realpath(path)
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         if os.path.isdir(path):
             target = os.path.relpath(real, os.path.dirname(path)) if is_within(real, package) else real

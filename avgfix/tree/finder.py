@@ -37,7 +37,8 @@ class Distribution:
     """What an installed distribution's metadata says of its files."""
 
     def __init__(self, metadata: importlib.metadata.Distribution) -> None:
-        self.name, self.version = str(metadata.metadata["Name"] or ""), str(metadata.version or "")
+        self.name = str(metadata.metadata["Name"] or "")
+        self.version = str(metadata.version or "")
         self.site = os.path.abspath(str(metadata.locate_file("")))
         self.top_names = (metadata.read_text("top_level.txt") or "").split()
         rows = csv.reader((metadata.read_text("RECORD") or "").splitlines())
@@ -236,7 +237,8 @@ def _list(folder: str) -> list[str]:
 
 def _names_in(folder: str) -> Iterator[str]:
     for entry in _list(folder):
-        name, is_environment = re.sub(r"\.pyc?$", "", entry), os.path.exists(os.path.join(folder, entry, "pyvenv.cfg"))
+        name = re.sub(r"\.pyc?$", "", entry)
+        is_environment = os.path.exists(os.path.join(folder, entry, "pyvenv.cfg"))
         if name.isidentifier() and name not in ("__pycache__", "__main__") and not is_environment:
             yield name
 

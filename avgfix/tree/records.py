@@ -16,7 +16,8 @@ class Record:
     """One RECORD file, with changes that are not yet written."""
 
     def __init__(self, path: str) -> None:
-        self.path, self._site = path, os.path.dirname(os.path.dirname(path))
+        self.path = path
+        self._site = os.path.dirname(os.path.dirname(path))
         self._stored = read_if_present(path) or b""
         self._lines = [os.fsdecode(line) for line in self._stored.splitlines(keepends=True)]
 

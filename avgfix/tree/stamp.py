@@ -57,7 +57,8 @@ def fingerprint(tree: ast.Module) -> str:
     """Hash a module's code, alike on every Python and whatever its layout, comments, docstrings and import order."""
     import hashlib
 
-    imports, words = set(), []
+    imports = set()
+    words = []
     pending: list[object] = [tree]
     while pending:
         item = pending.pop()

@@ -47,7 +47,8 @@ class UndoRecord:
     """The entries of one home, by absolute path. Change `entries`, and then commit `writes()`."""
 
     def __init__(self, home: str) -> None:
-        self.home, self.folder = home, os.path.join(home, FOLDER)
+        self.home = home
+        self.folder = os.path.join(home, FOLDER)
         self.path = os.path.join(self.folder, "undo.json")
         if os.path.islink(self.folder) or os.path.isfile(self.folder):
             raise FileError(self.folder, "avgfix needs a real folder here for its undo record. Move this away")

@@ -109,7 +109,8 @@ class Project(Reader):
         return found[0] if found else None
 
     def _candidates(self, folder: str, dotted: str) -> Iterator[str]:
-        top, relative = dotted.partition(".")[0], dotted.replace(".", os.sep)
+        top = dotted.partition(".")[0]
+        relative = dotted.replace(".", os.sep)
         for package in reversed(self.layout.packages_around(folder)):
             if os.path.basename(package) == top:
                 yield os.path.join(os.path.dirname(package), relative)

@@ -25,7 +25,10 @@ class Reader:
         self, files: Files, layout: Layout, helper: str | None, overlay: Mapping[str, bytes] | None = None
     ) -> None:
         """`helper` is the module that the helpers come from. `overlay` stands in for what is on disk."""
-        self.files, self.layout, self.helper, self.overlay = files, layout, helper, overlay or {}
+        self.files = files
+        self.layout = layout
+        self.helper = helper
+        self.overlay = overlay or {}
         self.on_parse: Callable[[], None] = lambda: None
         self.errors = {error.path: error for error in files.errors}
         self._broken: dict[str, FileError] = {}

@@ -9,7 +9,8 @@ from avgfix.analysis.rules.scan import Scan
 def find(scan: Scan) -> Iterator[Hit]:
     for sink in scan.shared(sinks):
         if sink.is_written and sink.collective.name == "all_reduce" and not sink.obstacle:
-            module, call = sink.module, sink.argument.call
+            module = sink.module
+            call = sink.argument.call
             message = "`all_reduce` is called with AVG, which some backends refuse or get wrong"
             edit = drop_op(module, sink.argument, "all_reduce_avg", fallback=sink.collective.helper)
             yield Hit(module, call, message, "call `all_reduce_avg` instead", (edit,))

@@ -81,7 +81,8 @@ def _argument_values(call: ast.Call) -> list[ast.expr]:
 def settings(resolver: Resolver, module: Module, calls: Iterable[ast.Call]) -> dict[ast.Call, Setting]:
     """Judge sharding calls, with one pass backwards over each block that holds any."""
     found: dict[ast.Call, Setting] = {}
-    by_statement, blocks = defaultdict(list), {}
+    by_statement = defaultdict(list)
+    blocks = {}
     for call in calls:
         parent = module.parent[call]
         if isinstance(parent, ast.Call) and (state := _as_helper(resolver, module, parent)):
@@ -115,7 +116,8 @@ class _Future:
     """What the rest of a block does to each module, by the spelling that it has at this point."""
 
     def __init__(self, resolver: Resolver, module: Module) -> None:
-        self.resolver, self.module = resolver, module
+        self.resolver = resolver
+        self.module = module
         self._on: dict[str, Setting] = {}
         self._off: dict[str, Setting] = {}
         self._spellings_with: defaultdict[str, set[str]] = defaultdict(set)

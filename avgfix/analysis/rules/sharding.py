@@ -124,7 +124,8 @@ def _facts(flow: Flow, provider: Provider) -> Iterator[Fact]:
 
 
 def _is_called_or_named(module: Module, node: ast.AST) -> bool:
-    parent, statement = module.parent[node], module.statement(node)
+    parent = module.parent[node]
+    statement = module.statement(node)
     if isinstance(parent, ast.IfExp | ast.BoolOp) or module.call_of(node):
         return True
     if not isinstance(statement, ast.Assign | ast.AnnAssign) or isinstance(module.scope(statement), ast.ClassDef):
@@ -210,7 +211,8 @@ def _loaded_by_name(scan: Scan, module: Module, name: str) -> Iterator[tuple[Pla
 
 
 def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iterator[tuple[Place, Provider]]:
-    parent, provider = module.parent[name], Provider.LIBRARY
+    parent = module.parent[name]
+    provider = Provider.LIBRARY
     if is_path and isinstance(parent, ast.Dict):
         yield Place(module, parent), provider
         return

@@ -51,7 +51,8 @@ def _uses(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place
     for module, node in pending:  # it grows
         if not any(map(is_wanted, scan.resolver.names(module, node))):
             continue
-        parent, further = module.parent[node], []
+        parent = module.parent[node]
+        further = []
         if attribute_read(parent) or isinstance(parent, ast.IfExp | ast.BoolOp):
             further = [Place(module, parent)]
         elif variables := _variables_for(module, node):

@@ -127,7 +127,8 @@ def _into_class(
     references: References, module: Module, argument: Argument, held: Held, callee: Defined | Instance
 ) -> Events:
     """Follow a call of a class, or of one of its instances."""
-    resolver, owner = references.resolver, callee.place
+    resolver = references.resolver
+    owner = callee.place
     is_exact = isinstance(callee, Defined) and last_name(argument.callee) == getattr(owner.node, "name", None)
     names = ("__call__", "forward") if isinstance(callee, Instance) else ("__new__", "__init__")
     classes = [owner]

@@ -24,7 +24,8 @@ class Flow:
 
     def __init__(self, references: References, goes_on: Callable[[Carry], bool] = lambda carry: True) -> None:
         """`goes_on` is asked before each step, and can end a path."""
-        self._references, self._goes_on = references, goes_on
+        self._references = references
+        self._goes_on = goes_on
         self._pending: list[Events] = []
         self._seen: set[Carry] = set()
 

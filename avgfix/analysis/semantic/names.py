@@ -27,7 +27,8 @@ class Names:
 
     def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
         """`library_has` tells whether a star import of a library that is not at hand brings in a dotted name."""
-        self.project, self.library_has = project, library_has
+        self.project = project
+        self.library_has = library_has
         self._open_stars: set[tuple[ast.AST, str]] = set()  # star imports can form a cycle
 
     def bindings(self, module: Module, use: ast.Name) -> list[ast.AST]:

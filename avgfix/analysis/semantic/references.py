@@ -39,7 +39,8 @@ class References:
     """Searches the whole tree for what uses a thing. `Resolver` goes the other way, from one use to the thing."""
 
     def __init__(self, project: Project, library_has: Callable[[str], bool]) -> None:
-        self.project, self.resolver = project, Resolver(project, library_has)
+        self.project = project
+        self.resolver = Resolver(project, library_has)
 
     def modules_with(self, near: Module, *triggers: Trigger, is_limited: bool = True) -> Iterator[Module]:
         """Yield a module, and then the others around it that hold the triggers."""
@@ -81,7 +82,8 @@ class References:
     def readers(self, binding: Place) -> Iterator[Reader]:
         """Yield the names, and modules' attributes, that can read what a binding sets."""
         module, node = binding
-        name, scope = bound_name(node), module.owner(node)
+        name = bound_name(node)
+        scope = module.owner(node)
         if scope is not module.tree:
             for use in module.loads_in(scope, name):
                 if node in self.resolver.bindings(module, use):
@@ -95,7 +97,8 @@ class References:
 
     def _may_read_unseen(self, read: Place, binding: Place) -> bool:
         """Tell whether a read may get at a global by a route that cannot be resolved."""
-        stem, name = stem_of(binding.module.path), bound_name(binding.node)
+        stem = stem_of(binding.module.path)
+        name = bound_name(binding.node)
         if any(f".{dotted}".endswith(f".{stem}.{name}") for dotted in self.resolver.names(*read)):
             return True  # an import by a name that only the launcher knows
         if isinstance(read.node, ast.Name):

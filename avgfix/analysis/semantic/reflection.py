@@ -25,7 +25,8 @@ def reflection_on_scope(references: References, module: Module, scope: ast.AST, 
         if isinstance(call.func, ast.Name) and re.search(rf"\b{name}\b", ast.unparse(call)):
             yield Place(module, call)
     if scope is module.tree:
-        stem, resolver = word(stem_of(module.path)), references.resolver
+        stem = word(stem_of(module.path))
+        resolver = references.resolver
         on_it = rb"(?:getattr|vars)\(\s*[\w.]*%b|%b\.__dict__" % (stem.pattern, stem.pattern)
         for reader in references.modules_with(module, stem._replace(pattern=on_it), is_limited=False):
             for subject, node in _nameless_reads(reader):

@@ -35,7 +35,8 @@ def assign(references: References, module: Module, target: ast.expr, held: Held)
 
 
 def read_variable(references: References, module: Module, binding: ast.AST, held: Held) -> Events:
-    name, scope = bound_name(binding), module.owner(binding)
+    name = bound_name(binding)
+    scope = module.owner(binding)
     for reader, is_sure in references.readers(Place(module, binding)):
         yield Carry(*reader, held.doubted(not is_sure))
     for place in reflection_on_scope(references, module, scope, name):
@@ -97,7 +98,8 @@ def give_back(references: References, module: Module, node: ast.AST, held: Held)
 
 def open_attribute(references: References, module: Module, read: ast.Attribute, held: Held) -> Events:
     """Follow an attribute of the value, or a method of a table that holds it."""
-    call, name = module.call_of(read), read.attr
+    call = module.call_of(read)
+    name = read.attr
     if not held.table:
         yield Fact(Use.OPENED, module, read, held, attribute=name)
     elif call and name in ("get", "pop"):

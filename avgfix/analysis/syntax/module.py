@@ -27,7 +27,8 @@ class Module(Tree):
         """Return the function, class, comprehension or module in which a node is evaluated."""
         holder = self.parent.get(node)
         is_walrus = isinstance(holder, ast.NamedExpr) and holder.target is node
-        child, grandchild = node, node
+        child = node
+        grandchild = node
         for parent in self.ancestors(node):
             if isinstance(parent, Function) and (isinstance(node, ast.arg) or child is parent.body):
                 return parent
@@ -40,7 +41,8 @@ class Module(Tree):
 
     def owner(self, binding: ast.AST) -> ast.AST:
         """Return the scope whose variable a binding sets, after `global` and `nonlocal`."""
-        scope, name = self.scope(binding), bound_name(binding)
+        scope = self.scope(binding)
+        name = bound_name(binding)
         declaration = self._declared.get((scope, name))
         if isinstance(declaration, ast.Nonlocal) and scope is not self.tree:
             return self._enclosing_owner(self.scope(scope), name)

@@ -79,7 +79,8 @@ class Source:
     def __init__(self, path: str, data: bytes) -> None:
         if len(data) > MAX_BYTES:
             raise FileError(path, f"it is over {MAX_BYTES // 1_000_000} MB, which is too large to parse")
-        self.path, self.data = path, data
+        self.path = path
+        self.data = data
         if b"\0" in data:
             cause = "it holds NUL bytes, which Python refuses. If it is UTF-16, save it as UTF-8"
             raise FileError(path, cause, self._line_at(data.index(b"\0")))
@@ -137,13 +138,16 @@ class Source:
         """Splice edits into the bytes. The rest is never encoded again, since that can give other bytes."""
         encoding = self.encoding.removesuffix("-sig")
         offset = len("".encode(self.encoding))  # past the byte order mark
-        parts, expected, position = [self.data[:offset]], [], 0
+        parts = [self.data[:offset]]
+        expected = []
+        position = 0
         for edit in sorted(edits, key=lambda edit: (edit.start, edit.end)):
             for start, end, text in self._changed_words(edit):
                 kept = len(self.text[position:start].encode(encoding))
                 parts += [self.data[offset : offset + kept], text.encode(encoding)]
                 expected += [self.text[position:start], text]
-                offset, position = offset + kept + len(self.text[start:end].encode(encoding)), end
+                offset = offset + kept + len(self.text[start:end].encode(encoding))
+                position = end
         result = Source(self.path, b"".join(parts) + self.data[offset:])
         if result.text != "".join(expected) + self.text[position:]:
             raise FileError(self.path, f"cannot be edited exactly as {self.encoding}. Save it as UTF-8")
@@ -152,7 +156,8 @@ class Source:
     def _changed_words(self, edit: Edit) -> Iterator[Edit]:
         from difflib import SequenceMatcher
 
-        old, new = _WORD.findall(self.text[edit.start : edit.end]), _WORD.findall(edit.text)
+        old = _WORD.findall(self.text[edit.start : edit.end])
+        new = _WORD.findall(edit.text)
         starts = list(accumulate(map(len, old), initial=edit.start))
         for kind, first, last, new_first, new_last in SequenceMatcher(None, old, new).get_opcodes():
             if kind != "equal":

@@ -27,7 +27,8 @@ class Tree:
     """A syntax tree that can be searched by name, and climbed."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self.path = source, source.path
+        self.source = source
+        self.path = source.path
         self.tree = parse(source.text, source.path)
         self.parent: dict[ast.AST, ast.AST] = {}
         self.loads: defaultdict[str, list[ast.Name]] = defaultdict(list)

@@ -47,7 +47,8 @@ class Homes:
         tops = self._names.tops(os.path.dirname(module.path))
         package = self._package(module, tops)
         if package and (inner := self._shipped_apart(module, package)):
-            package, tops = inner, []  # it has another name in each project
+            package = inner
+            tops = []  # it has another name in each project
         is_module = package is not None and self._is_module(module, tops, sites)
         for home, dotted in self._importable(module, tops, is_module):
             if proofs := _proofs(module, dotted, sites):
@@ -79,7 +80,8 @@ class Homes:
 
     def _package(self, module: Module, tops: list[Top]) -> str | None:
         """Return the outermost folder that is sure to be a package whenever this file is imported from one."""
-        folder, layout = os.path.dirname(module.path), self.project.layout
+        folder = os.path.dirname(module.path)
+        layout = self.project.layout
         if tops:
             return self._first_package(tops[0], folder)
         packages = layout.packages_around(folder)
@@ -103,7 +105,8 @@ class Homes:
 
     def _importable(self, module: Module, tops: list[Top], is_module: bool) -> Iterator[tuple[str, str]]:
         """Yield the folders, each with its name, whose copy the file could use if it imports them."""
-        folder, project = os.path.dirname(module.path), self.project
+        folder = os.path.dirname(module.path)
+        project = self.project
         shared = project.layout.verl_beside(folder)
         if shared:
             yield shared, "verl"

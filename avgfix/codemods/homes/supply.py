@@ -34,7 +34,8 @@ def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -
     if not stamp:
         cause = "this is not a copy of avgfix's plugin, and is in the way of one. Move it, or use --helper"
         raise FileError(path, cause)
-    old_header, code = data[: stamp.offset], data[stamp.offset :]
+    old_header = data[: stamp.offset]
+    code = data[stamp.offset :]
     if can_be_refreshed(module):
         code = plugin_source()
     else:

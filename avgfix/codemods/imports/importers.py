@@ -15,7 +15,8 @@ from avgfix.analysis.syntax.module import Module
 
 def importers_of(resolver: Resolver, module: Module, names: Collection[str]) -> Iterator[Module]:
     """Yield the files that may import one of these names from a module. A name can be `*`."""
-    project, stem = resolver.project, stem_of(module.path)
+    project = resolver.project
+    stem = stem_of(module.path)
     source = rf"[\w.]*\b{re.escape(stem)}"
     needle = stem
     if module.path.endswith("__init__.py"):  # `from . import x` reads it too

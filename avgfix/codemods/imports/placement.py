@@ -37,7 +37,10 @@ class HelperImports:
 
     def __init__(self, resolver: Resolver, writer: ImportWriter, proofs: Collection[ast.stmt]) -> None:
         """`proofs` are the file's own imports of the helper's package. If there are any, one must run first."""
-        self.resolver, self.writer, self.module, self.proofs = resolver, writer, writer.module, proofs
+        self.resolver = resolver
+        self.writer = writer
+        self.module = writer.module
+        self.proofs = proofs
         self.helpers: set[str] = set()  # those that are newly imported
         self.notes: list[str] = []
         self._imports = Preceding(self.module, map(self.module.statement, self.module.aliases))
@@ -94,7 +97,8 @@ class HelperImports:
     @cached_property
     def _shares_its_names(self) -> bool:
         """Whether a star import could hand a public name on, or overwrite it from a module that cannot be read."""
-        module, resolver = self.module, self.resolver
+        module = self.module
+        resolver = self.resolver
         sources = (resolver.import_source(module, star) for star in module.bindings.get("*", ()))
         if any(isinstance(source, External) and not source.name.startswith(("torch", PLUGIN)) for source in sources):
             return True
@@ -184,7 +188,9 @@ class HelperImports:
 
     def _sure_anchor(self, callee: ast.expr) -> list[ast.stmt]:
         """Pick an import that always runs before a site, and by which torch has been loaded."""
-        module, origin, section = self.module, self.writer.origin, self.writer.section
+        module = self.module
+        origin = self.writer.origin
+        section = self.writer.section
         imports = [node for node in self._imports.before(callee) if isinstance(node, Import)]
         imports = [node for node in imports if not isinstance(module.scope(node), ast.ClassDef)]
         if not any(map(imports_torch, imports)):

@@ -99,7 +99,8 @@ def _is_named(resolver: Resolver, module: Module, name: str) -> bool:
     """Tell whether another file may reach a module's global, by an import, an attribute or a string."""
     if module.path.endswith("__init__.py") or any(importers_of(resolver, module, (name, "*"))):
         return True
-    project, stem = resolver.project, stem_of(module.path)
+    project = resolver.project
+    stem = stem_of(module.path)
     for reader in project.modules(project.holding_anywhere(stem, name), may_hold_site=False):
         if any(text == name or f"{stem}.{name}" in text for text in reader.strings):
             return True
@@ -138,7 +139,8 @@ def _unused(module: Module, variable: Variable) -> Iterator[ast.alias]:
 
 
 def _removal(module: Module, alias: ast.alias) -> Edit | None:
-    source, statement = module.source, module.statement(alias)
+    source = module.source
+    statement = module.statement(alias)
     assert isinstance(statement, (ast.Import, ast.ImportFrom))
     is_probe = isinstance(module.parent[statement], ast.Try) and len(statement.names) == 1
     is_submodule = not alias.asname and "." in alias.name and alias.name != "torch.distributed"
@@ -149,7 +151,8 @@ def _removal(module: Module, alias: ast.alias) -> Edit | None:
     if len(module.block(statement)) == 1 or not edits.stands_alone(source, statement):
         return None
     first, _, last, _ = span_of(statement)
-    indent, newline = edits.indent_of(source, statement), edits.newline_near(source, first)
+    indent = edits.indent_of(source, statement)
+    newline = edits.newline_near(source, first)
     kept = "".join(indent + text + newline for line, _, text in source.comments if first <= line <= last)
     above = source.lines[first - 2].strip() if first > 1 else ""
     opens_gap = not above or (module.block(statement)[0] is statement and not above.startswith("#"))

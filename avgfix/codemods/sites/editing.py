@@ -35,7 +35,9 @@ class SiteEditor:
     """Turns one file's steps into text edits, by giving LibCST one statement or expression at a time."""
 
     def __init__(self, module: Module, line_length: int) -> None:
-        self.module, self.source, self.line_length = module, module.source, line_length
+        self.module = module
+        self.source = module.source
+        self.line_length = line_length
 
     def edit(self, steps: Iterable[Step]) -> Edited:
         by_statement = defaultdict(list)
@@ -128,7 +130,9 @@ class SiteEditor:
         value = statement.value if isinstance(statement, (ast.Expr, ast.Assign, ast.AnnAssign, ast.Return)) else None
         if not value:
             return None
-        source, own, whole = self.source, span_of(value), span_of(statement)
+        source = self.source
+        own = span_of(value)
+        whole = span_of(statement)
         if own.line != whole.line or own.end != whole.end or self._unformatted.intersection((own.line, own.end_line)):
             return None
         if own.line == own.end_line and len(source.lines[own.line - 1].rstrip()) > self.line_length:
@@ -145,7 +149,8 @@ class SiteEditor:
         switches = {
             line: match[1] for line, _, text in self.source.comments if (match := _FORMATTER_SWITCH.search(text))
         }
-        lines, is_off = set(), False
+        lines = set()
+        is_off = False
         for line in range(1, len(self.source.lines) + 1):
             switch = switches.get(line)
             if switch in ("off", "disable"):

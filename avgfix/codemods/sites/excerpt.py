@@ -28,10 +28,13 @@ class Excerpt:
         newline = edits.newline_near(source, span_of(node).end_line)
         if isinstance(node, ast.stmt):
             indent = edits.indent_of(source, node)
-            self._start, self._end = self._start - len(indent), self._end + len(edits.text_after(source, node))
-            self._head, self._tail = ("if 1:" if indent else "pass") + newline, f"{newline}pass"
+            self._start = self._start - len(indent)
+            self._end = self._end + len(edits.text_after(source, node))
+            self._head = ("if 1:" if indent else "pass") + newline
+            self._tail = f"{newline}pass"
         else:
-            self._head, self._tail = f"pass{newline}(", ")"  # it may rely on the brackets around it to span lines
+            self._head = f"pass{newline}("
+            self._tail = ")"  # it may rely on the brackets around it to span lines
         code = self._head + source.text[self._start : self._end] + self._tail
         try:
             self._tree = cst.parse_module(code)

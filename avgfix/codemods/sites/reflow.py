@@ -49,7 +49,8 @@ class Realign(SiteTransformer):
 
     def __init__(self, target: cst.Call, indices: Collection[int], shift: int) -> None:
         super().__init__(target)
-        self.indices, self.shift = indices, shift
+        self.indices = indices
+        self.shift = shift
 
     def leave_Call(self, original_node: cst.Call, updated_node: cst.Call) -> cst.Call:
         arguments = list(updated_node.args)

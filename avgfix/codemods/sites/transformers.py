@@ -131,7 +131,8 @@ def _merge(before: Gap, after: Gap, is_last: bool) -> Gap:
         return after if is_last or isinstance(after, cst.ParenthesizedWhitespace) else before
     if not isinstance(after, cst.ParenthesizedWhitespace):
         return after if is_last and not comments_in(before) else before
-    comment, newline = after.first_line.comment, after.first_line.newline
+    comment = after.first_line.comment
+    newline = after.first_line.newline
     own_line = [cst.EmptyLine(before.indent, before.last_line, comment, newline)] if comment else []
     lines = [*before.empty_lines, *own_line, *after.empty_lines]
     return before.with_changes(empty_lines=lines, indent=after.indent, last_line=after.last_line)

@@ -32,7 +32,8 @@ def _with_probe(environment: Mapping[Any, Any] | None) -> Mapping[Any, Any] | No
 
 
 def watch(report_blind: Callable[[str], None]) -> None:
-    putenv, unsetenv = os.putenv, os.unsetenv
+    putenv = os.putenv
+    unsetenv = os.unsetenv
 
     def put(name: Any, value: Any) -> None:
         putenv(name, _path_with_probe(value) if name in _NAMES else value)
@@ -59,7 +60,8 @@ def watch(report_blind: Callable[[str], None]) -> None:
 
         return started
 
-    os.putenv, os.unsetenv = put, unset
+    os.putenv = put
+    os.unsetenv = unset
     for name in ("execv", "execve", "posix_spawn", "posix_spawnp"):  # the other exec and spawn functions call these
         setattr(os, name, starting(getattr(os, name), 1, 2))
     subprocess.Popen.__init__ = starting(subprocess.Popen.__init__, 1, 11)  # type: ignore[method-assign]

@@ -9,7 +9,9 @@ from avgfix.analysis.torch_api.table import COLLECTIVES, FORCE_SUM
 
 SIDES = ("native", "plugin")
 DTYPES = ("fp32", "bf16", "fp16")
-LARGE_VALUES, LARGE_TENSORS, DIVIDE_FACTOR = "large values", "large tensors", "divide factor"
+LARGE_VALUES = "large values"
+LARGE_TENSORS = "large tensors"
+DIVIDE_FACTOR = "divide factor"
 
 
 def _helpers_for(name: str) -> list[str]:

@@ -57,7 +57,8 @@ def check_sum(device: torch.device) -> None:
 
 
 def run(case: Case, device: torch.device, helpers: ModuleType) -> Outcome:
-    dtype, functions = _DTYPES[case.dtype], _functions(case, helpers)
+    dtype = _DTYPES[case.dtype]
+    functions = _functions(case, helpers)
     if not functions:
         return Outcome("absent")
     results: _Results = []
@@ -95,14 +96,17 @@ def _averaging(helpers: ModuleType, name: str) -> Any:
 
 
 def _average(case: Case, function: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> _Results:
-    rank, ranks = dist.get_rank(), dist.get_world_size()
-    output, expected = _values(shape, rank).to(dtype).to(device), _mean(shape)
+    rank = dist.get_rank()
+    ranks = dist.get_world_size()
+    output = _values(shape, rank).to(dtype).to(device)
+    expected = _mean(shape)
     arguments: list[Any] = [output, ranks - 1] if case.collective == "reduce" else [output]
     if case.collective == "reduce_scatter":
         if not shape:
             return []
         whole = (shape[0] * ranks,)
-        arguments, expected = [output, _values(whole, rank).to(dtype).to(device)], _mean(whole).chunk(ranks)[rank]
+        arguments = [output, _values(whole, rank).to(dtype).to(device)]
+        expected = _mean(whole).chunk(ranks)[rank]
     if case.form == "async":
         function(*arguments, async_op=True).wait()
     else:
@@ -115,7 +119,8 @@ class _Layer(torch.nn.Module):
 
     def __init__(self, size: int, inner: _Layer | None = None) -> None:
         super().__init__()
-        self.weight, self.inner = torch.nn.Parameter(torch.zeros(size)), inner
+        self.weight = torch.nn.Parameter(torch.zeros(size))
+        self.inner = inner
 
     def forward(self, start: torch.Tensor) -> torch.Tensor:
         slope = _values(tuple(self.weight.shape), dist.get_rank()).to(self.weight.dtype).to(self.weight.device)
@@ -126,14 +131,16 @@ class _Layer(torch.nn.Module):
 def _gradients(case: Case, follow: Any, dtype: torch.dtype, device: torch.device) -> _Results:
     from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-    ranks, results = dist.get_world_size(), []
+    ranks = dist.get_world_size()
+    results = []
     shapes = [(2, ranks // 2) if case.collective == "HSDP" else (ranks,)]
     # Force-sum can divide twice on a shard group of one rank. In fp16 some releases of torch do so whatever is set.
     if (case.side, case.collective, case.form) == ("plugin", "FSDP2", DIVIDE_FACTOR) and dtype != torch.float16:
         shapes.append((ranks, 1))
     factor = 4 * ranks if case.form == DIVIDE_FACTOR else ranks
     for shape in shapes:
-        mesh, shards = _mesh(device.type, shape), shape[-1]
+        mesh = _mesh(device.type, shape)
+        shards = shape[-1]
         layers: list[Any] = []
         for size in (4, 256, _LARGE):  # the first is known to fail
             inner = layers[-1] if layers else None

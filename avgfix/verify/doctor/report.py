@@ -10,7 +10,8 @@ from avgfix.report.terminal import Paint
 from avgfix.tree.stamp import PLUGIN
 from avgfix.verify.doctor.diagnosis import DIVIDE_FACTOR, DTYPES, SIDES, SKIPPED, Case, Diagnosis
 
-_LABEL, _WIDTH = 30, 9
+_LABEL = 30
+_WIDTH = 9
 _COLOURS = {"ok": "green", "overflow": "dim", "absent": "dim", SKIPPED: "dim", "": "dim"}
 
 

@@ -80,7 +80,8 @@ class Supervisor:
 
     def _await(self, round_name: str, step: int | str, workers: Workers, seconds: float) -> tuple[Outcome, bool]:
         """Wait for a step. Return its outcome, and whether the workers are fit to go on."""
-        keys, decision = result_keys(round_name, step, self.ranks), f"{round_name}/{step}/decision"
+        keys = result_keys(round_name, step, self.ranks)
+        decision = f"{round_name}/{step}/decision"
         deadline = time.monotonic() + seconds
         while not self.store.check([decision]):
             dead = [log for log, worker in workers.items() if worker.poll() is not None]

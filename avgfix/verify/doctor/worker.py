@@ -60,8 +60,10 @@ def main(job: dict[str, Any]) -> None:
     from avgfix.verify import simulated
     from avgfix.verify.doctor import known_answers
 
-    rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    store, helpers = open_store(job["file"]), import_helpers(job["helper"])
+    rank = int(os.environ["RANK"])
+    ranks = int(os.environ["WORLD_SIZE"])
+    store = open_store(job["file"])
+    helpers = import_helpers(job["helper"])
     device = torch.device("cpu" if job["device"] == "cpu" else f"{job['device']}:{os.environ.get('LOCAL_RANK', 0)}")
 
     def start() -> Outcome:
