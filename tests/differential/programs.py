@@ -69,6 +69,8 @@ def draw(seed):
     frees_too_early = backend == "addresses only" and cure != "guard"
     if _can_be_compiled(timing, count, layout) and not frees_too_early and chance.random() < 0.08:
         compilers = tuple(chance.choice(["", "", "eager", "aot_eager"]) for _ in range(RANKS))
+    if dtype == "float64" and shape == ():  # a stated limit: torch's compiler drops in-place changes to such an input
+        compilers = ("",) * RANKS
     root = chance.choice(members)
     return Program(
         seed, backend, cure, members, collective, timing, dtype, shape, layout, count, aliasing, root, compilers
