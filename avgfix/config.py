@@ -13,7 +13,7 @@ from typing import Any
 from avgfix.analysis.rules.registry import RULES
 from avgfix.errors import AvgfixError, FileError, os_cause
 from avgfix.tree.discovery import absolute
-from avgfix.tree.layout import SITE_FOLDERS, upwards
+from avgfix.tree.layout import SITE_FOLDERS, folder_of, upwards
 
 VERSION = 1
 _LISTS = ("select", "ignore", "exclude")
@@ -129,7 +129,7 @@ def _options_from(table: Any) -> Options:
 
 
 def _find_table(paths: Sequence[str]) -> tuple[str, Any] | None:
-    folders = {path if os.path.isdir(path) else os.path.dirname(path) for path in map(absolute, paths)}
+    folders = {folder_of(absolute(path)) for path in paths}
     found = dict(filter(None, (_nearest(folder, "avgfix") for folder in sorted(folders))))
     if len(found) > 1:
         raise AvgfixError(f"the paths fall under different settings, in {' and '.join(found)}. Give them one at a time")

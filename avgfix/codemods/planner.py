@@ -14,7 +14,7 @@ from avgfix.codemods.homes.supply import Needs, check_vendor, fresh_copy, other_
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.derived import has_a_tree_of_links
-from avgfix.tree.layout import SITE_FOLDERS, git_root, upwards
+from avgfix.tree.layout import SITE_FOLDERS, folder_of, git_root, upwards
 from avgfix.tree.stamp import COPY, PLUGIN
 
 
@@ -68,7 +68,7 @@ class Planner:
         """Return the git root or, outside git, the folder that holds the targets and their packages."""
         if not self.changes:
             return ""
-        folders = [root if os.path.isdir(root) else os.path.dirname(root) for root in self.project.files.roots]
+        folders = map(folder_of, self.project.files.roots)
         common = os.path.commonpath([*folders, *(change.home for change in self.changes)])
         import_roots = map(self._homes.import_root, {change.home for change in self.changes})  # lazy: it reads files
         repositories = {git_root(change.path) for change in self.changes}

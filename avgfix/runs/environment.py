@@ -55,7 +55,8 @@ def _check(name: str, version: str, packages: list[Package], options: Options, i
     def packages_around(paths: Sequence[str]) -> list[Package]:
         return [package for package in packages if any(is_within(path, absolute(package.path)) for path in paths)]
 
-    fixable = packages_around([path for site in sites for fix in site.fixes for path in (site.path, fix.path)])
+    fixed_files = [fix.path for site in sites for fix in site.fixes]
+    fixable = packages_around(fixed_files + [site.path for site in sites if site.fixes])
     by_hand = packages_around([site.path for site in sites if not site.fixes])
     has_a_stale_copy = len(report.findings) > len(sites)
     return Checked(name, version, report, fixable, packages if has_a_stale_copy else by_hand)

@@ -101,6 +101,6 @@ def _digest(package: str) -> str:
         return ""
     digest = hashlib.sha256()
     for path in _files(package, ("__pycache__",)):
-        data = os.fsencode(os.readlink(path)) if os.path.islink(path) else read_if_present(path) or b""
-        digest.update(os.fsencode(os.path.relpath(path, package)) + b"\0" + hashlib.sha256(data).digest())
+        data = os.fsencode(os.readlink(path)) if os.path.islink(path) else read_if_present(path)
+        digest.update(os.fsencode(os.path.relpath(path, package)) + b"\0" + hashlib.sha256(data or b"").digest())
     return digest.hexdigest()

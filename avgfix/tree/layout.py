@@ -22,6 +22,11 @@ def upwards(folder: str) -> Iterator[str]:
         folder = parent
 
 
+def folder_of(path: str) -> str:
+    """Return a folder itself, or the folder that holds a file."""
+    return path if os.path.isdir(path) else os.path.dirname(path)
+
+
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from itertools import islice
+from itertools import chain, islice
 
 from avgfix.tree.layout import SITE_FOLDERS, upwards
 from avgfix.tree.transaction import Write, read_if_present
@@ -85,7 +85,8 @@ class Records:
         return None
 
     def writes(self) -> list[Write]:
-        return [write for records in self._by_site.values() for record in records for write in record.writes()]
+        records = chain.from_iterable(self._by_site.values())
+        return [write for record in records for write in record.writes()]
 
 
 def _installed_in(folder: str) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from avgfix.errors import FileError
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment
-from avgfix.tree.layout import upwards
+from avgfix.tree.layout import folder_of, upwards
 from avgfix.tree.stamp import COPY, helper_origins
 from avgfix.tree.transaction import Write, read_if_present
 
@@ -95,8 +95,8 @@ def find_homes(roots: Iterable[str]) -> set[str]:
     """Find the folders whose undo records can name a file below one of the roots."""
     candidates: set[str] = set()
     for root in roots:
-        start = root if os.path.isdir(root) else os.path.dirname(root)
-        candidates.update(home for folder in upwards(start) for home in (folder, os.path.join(folder, "verl")))
+        for folder in upwards(folder_of(root)):
+            candidates.update([folder, os.path.join(folder, "verl")])
         candidates.update(_imported_homes(root))
         for folder, subfolders, files in os.walk(root):
             candidates.add(folder)

@@ -63,8 +63,10 @@ class Project(Reader):
 
     def _imports(self, importer: str, region: str) -> bool:
         if importer not in self._links:
-            contents = map(self.searchable, self.regions.get(importer, []))
-            names = {name for data in contents for form in _IMPORTS for name in form.findall(data)}
+            names = set()
+            for data in map(self.searchable, self.regions.get(importer, [])):
+                for form in _IMPORTS:
+                    names.update(form.findall(data))
             links = {self.locate(importer, name.decode()) for name in names & self._importable}
             if not self.layout.is_package(importer):
                 above = list(upwards(importer))

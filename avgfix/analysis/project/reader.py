@@ -93,7 +93,8 @@ class Reader:
             data = self.read(path)
             if path not in self.overlay and self.files.hashes.setdefault(path, hash(data)) != hash(data):
                 raise FileError(path, TREE_CHANGED)
-            self._modules[path] = module = Module(Source(path, data))
+            module = Module(Source(path, data))
+            self._modules[path] = module
         except FileError as error:
             self._broken[path] = FileError(path, error.cause, error.line)  # without the frames that hold its text
             raise

@@ -48,7 +48,7 @@ class Homes:
         package = self._package(module, tops)
         if package and (inner := self._shipped_apart(module, package)):
             package = inner
-            tops = []  # it has another name in each project
+            tops = []  # that package has another name in each project
         is_module = package is not None and self._is_module(module, tops, sites)
         for home, dotted in self._importable(module, tops, is_module):
             if proofs := _proofs(module, dotted, sites):

@@ -96,10 +96,8 @@ def check_vendor(project: Project, importer: str, needed: Needs, search_path: It
 
 
 def _require(resolver: Resolver, module: Module, needed: Needs, advice: str) -> None:
-    unread_stars = any(
-        isinstance(source := resolver.import_source(module, star), External) and source.name != PLUGIN
-        for star in module.bindings.get("*", ())
-    )
+    star_sources = [resolver.import_source(module, star) for star in module.bindings.get("*", ())]
+    unread_stars = any(isinstance(source, External) and source.name != PLUGIN for source in star_sources)
     is_dynamic = any(isinstance(node, ast.FunctionDef) for node in module.bindings_in(module.tree, "__getattr__"))
     if (missing := list(lacking(resolver, module, needed))) and not (unread_stars or is_dynamic):
         raise FileError(module.path, f"the patched code needs {', '.join(missing)}, which this lacks. {advice}")

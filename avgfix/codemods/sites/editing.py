@@ -59,7 +59,7 @@ class SiteEditor:
 
     def _edit_expressions(self, steps: Sequence[Step]) -> Edited:
         """Edit each outermost site by itself. No line can follow an expression, so it is wrapped."""
-        steps = [step._replace(action=Action.WRAP) if step.action is Action.FOLLOW else step for step in steps]
+        steps = [step.without_a_next_line() for step in steps]
         sites = {self._call_or_node(step) for step in steps}
         groups = defaultdict(list)
         for step in steps:
@@ -146,9 +146,10 @@ class SiteEditor:
         """The lines that `# fmt: off` or `# fmt: skip` keeps from formatters."""
         if not _FORMATTER_SWITCH.search(self.source.text):
             return set()
-        switches = {
-            line: match[1] for line, _, text in self.source.comments if (match := _FORMATTER_SWITCH.search(text))
-        }
+        switches = {}
+        for line, _, text in self.source.comments:
+            if match := _FORMATTER_SWITCH.search(text):
+                switches[line] = match[1]
         lines = set()
         is_off = False
         for line in range(1, len(self.source.lines) + 1):

@@ -33,8 +33,9 @@ class Excerpt:
             self._head = ("if 1:" if indent else "pass") + newline
             self._tail = f"{newline}pass"
         else:
+            # An expression may rely on the brackets around it to span lines.
             self._head = f"pass{newline}("
-            self._tail = ")"  # it may rely on the brackets around it to span lines
+            self._tail = ")"
         code = self._head + source.text[self._start : self._end] + self._tail
         try:
             self._tree = cst.parse_module(code)

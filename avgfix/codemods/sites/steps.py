@@ -38,6 +38,9 @@ class Step(NamedTuple):
             return [self.node.func, self.operand]
         return [self.node] if self.action is Action.SWAP else []
 
+    def without_a_next_line(self) -> Step:
+        return self._replace(action=Action.WRAP) if self.action is Action.FOLLOW else self
+
     def keywords(self, module: Module) -> set[str]:
         """Return the keywords that the helper will be called with."""
         call = module.call_of(self.node) if self.action is Action.SWAP else self.node

@@ -45,7 +45,9 @@ def diagnose(
     if nproc and "TORCHELASTIC_RUN_ID" in os.environ:
         raise AvgfixError("torchrun has started the ranks already, so leave out --nproc")
     joins = launched and not nproc
-    ranks = int(os.environ["WORLD_SIZE"]) if joins else nproc or _default_ranks(torch, device)
+    if joins:
+        nproc = int(os.environ["WORLD_SIZE"])
+    ranks = nproc or _default_ranks(torch, device)
     if ranks < 2:
         raise AvgfixError("an average over one rank proves nothing. Use two ranks or more, or try --device cpu")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are stopped too
