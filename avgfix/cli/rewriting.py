@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-import textwrap
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -358,7 +357,7 @@ def explain(code: str | None) -> None:
     if code.upper() not in RULES:
         raise AvgfixError(f"unknown rule code {code!r}. {suggestion(code, RULES)}")
     rule = RULES[code.upper()]
-    print(f"{rule.code}: {rule.title} ({rule.level})\n\n{textwrap.fill(rule.why, 100)}\n")
+    print(f"{rule.code}: {rule.title} ({rule.level})\n\n{click.wrap_text(rule.why, 100)}\n")
     print("`avgfix apply` makes this change:\n" if rule.rewrites else "A person makes this change:\n")
     output.say_patch(rule.example.encode())
 

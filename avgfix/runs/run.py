@@ -10,15 +10,14 @@ from functools import cache
 from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress, analyse, unchecked
-from avgfix.analysis.findings import Problem, Report, Site
+from avgfix.analysis.findings import Finding, Problem, Report, Site
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, Settings, settings_for
 from avgfix.errors import TREE_CHANGED, AvgfixError, FileError, failed_check
-from avgfix.runs.stale import finding_for, stale_copies
 from avgfix.runs.targets import Targets, opened
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
-from avgfix.tree.layout import Layout, torch_around
+from avgfix.tree.layout import Layout, folders_of_copies, torch_around
 
 
 class Work(NamedTuple):
@@ -165,17 +164,24 @@ class Run:
         work = Work(tuple(changes), self.targets, tuple(self.files.roots), patch_root)
         return Plan(before, self.report(left, errors), files, work)
 
-    def report(self, sites: Iterable[Site], errors: Iterable[FileError]) -> Report:
-        problems = (Problem(self.display(error.path), error.cause, error.line) for error in errors)
+    def report(self, sites: Sequence[Site], errors: Iterable[FileError]) -> Report:
+        problems = {Problem(self.display(error.path), error.cause, error.line) for error in errors}
+        return Report(
+            len(self.files.targets),
+            tuple(self._findings(sites)),
+            tuple(sorted(problems, key=lambda problem: (problem.path, problem.message))),
+            tuple(self.notes),
+        )
+
+    def _findings(self, sites: Sequence[Site]) -> list[Finding]:
+        if not any(map(folders_of_copies, {*self.files.roots, *(site.path for site in sites)})):
+            return [site.finding for site in sites]
+        from avgfix.runs.stale import finding_for, stale_copies  # slow to import, and needed only for patched copies
+
         findings = [finding_for(site, self.display) for site in sites]
         if "FIX001" in self.settings.codes:
             findings += stale_copies(self.files.roots, self.search_path, self.display)
-        return Report(
-            len(self.files.targets),
-            tuple(findings),
-            tuple(sorted(set(problems), key=lambda problem: (problem.path, problem.message))),
-            tuple(self.notes),
-        )
+        return findings
 
 
 def add_ignores(paths: Sequence[str], options: Options) -> Plan:

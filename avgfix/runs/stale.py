@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from avgfix.analysis.findings import Finding, Site
-from avgfix.tree.layout import is_within, upwards
-from avgfix.tree.ledger import LEDGER, Ledger, copy_around
+from avgfix.tree import finder
+from avgfix.tree.layout import folders_of_copies, is_within
+from avgfix.tree.ledger import Ledger, copy_around
 
 
 def finding_for(site: Site, display: Callable[[str], str]) -> Finding:
@@ -21,7 +22,7 @@ def finding_for(site: Site, display: Callable[[str], str]) -> Finding:
 
 def stale_copies(roots: Sequence[str], search_path: Sequence[str], display: Callable[[str], str]) -> Iterator[Finding]:
     """Warn of each copy among the roots whose install has moved on, or may have."""
-    folders = {folder for root in roots for folder in upwards(root) if os.path.isfile(os.path.join(folder, LEDGER))}
+    folders = {folder for root in roots for folder in folders_of_copies(root)}
     for folder in sorted(folders):
         ledger = Ledger.read(folder)
         for name in ledger.digests:
@@ -49,8 +50,6 @@ def _advice(folder: str) -> str:
 
 def _staleness(ledger: Ledger, name: str, search_path: Sequence[str]) -> str | None:
     """Look for the install on an interpreter's path, and else where it was when the copy was made."""
-    from avgfix.tree import finder  # importlib.metadata is slow to import
-
     if name in ledger.unknown_origins:
         return f"{name} is a copy that does not say what it was made from, so it may be out of date"
     origin = ledger.origins.get(name)

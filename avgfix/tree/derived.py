@@ -6,8 +6,8 @@ import glob
 import os
 
 from avgfix.errors import FileError
-from avgfix.tree.layout import upwards
-from avgfix.tree.ledger import LEDGER, copy_around
+from avgfix.tree.layout import LEDGER, upwards
+from avgfix.tree.ledger import copy_around
 
 _LINKS = "__editable__."  # how setuptools starts the name of its tree of links, for `editable_mode=strict`
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree import finder
 from avgfix.tree.finder import Package
-from avgfix.tree.ledger import LEDGER
+from avgfix.tree.layout import LEDGER
 
 EVERYTHING = ""  # as a name to look up
 

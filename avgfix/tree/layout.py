@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterator
 
+LEDGER = ".made-by-avgfix.json"  # it marks a folder of patched copies
 SHARED_FOLDERS = ("recipe", "examples", "tests", "scripts")
 SITE_FOLDERS = ("site-packages", "dist-packages")
 _PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py")
@@ -50,6 +51,11 @@ def torch_around(path: str) -> str | None:
 
 def is_project_root(folder: str) -> bool:
     return any(os.path.exists(os.path.join(folder, marker)) for marker in _PROJECT_MARKERS)
+
+
+def folders_of_copies(path: str) -> list[str]:
+    """List the folders around a path that `apply --to` has written to."""
+    return [folder for folder in upwards(path) if os.path.isfile(os.path.join(folder, LEDGER))]
 
 
 def git_root(folder: str) -> str | None:

@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from avgfix.errors import FileError
-from avgfix.tree.layout import is_within, upwards
+from avgfix.tree.layout import LEDGER, folders_of_copies, is_within
 from avgfix.tree.transaction import Write, commit, read_if_present
-
-LEDGER = ".made-by-avgfix.json"
 
 
 class Install(NamedTuple):
@@ -63,10 +61,9 @@ class Copy(NamedTuple):
 
 
 def copy_around(path: str) -> Copy | None:
-    for folder in upwards(path):
-        if os.path.isfile(os.path.join(folder, LEDGER)):
-            ledger = Ledger.read(folder)
-            for name in ledger.digests:
-                if is_within(path, os.path.join(folder, name)):
-                    return Copy(folder, name in ledger.origins or name in ledger.unknown_origins)
+    for folder in folders_of_copies(path):
+        ledger = Ledger.read(folder)
+        for name in ledger.digests:
+            if is_within(path, os.path.join(folder, name)):
+                return Copy(folder, name in ledger.origins or name in ledger.unknown_origins)
     return None

@@ -27,3 +27,10 @@ def test_each_node_that_holds_a_name_is_a_binder_or_known_not_to_be():
     binds_only_types = {"TypeVar", "ParamSpec", "TypeVarTuple"}
     others = {kind.__name__ for kind in kinds_with_a_field_of("identifier") - BINDERS}
     assert others - binds_only_types == reads_or_declares
+
+
+def test_a_plain_check_loads_only_what_it_uses(verl):
+    lines = run([sys.executable, "-X", "importtime", "-m", "avgfix", "check", verl], expect=1).stderr.splitlines()
+    loaded = {line.rpartition("|")[2].strip() for line in lines}
+    assert "avgfix.analysis.engine" in loaded
+    assert not loaded & {"libcst", "importlib.metadata", "json", "avgfix.codemods", "avgfix.tree.transaction"}
