@@ -88,7 +88,7 @@ def _at_exit(fact: Fact) -> Hit:
     if name in helper_names():
         message = f"AVG is passed to `{name}` of {module}, which is not the configured helper"
         return Hit(fact.module, fact.node, message, f"pass `--helper {module}`", level="warning")
-    return Hit(fact.module, fact.node, f"AVG {_cause(fact)}, and avgfix cannot rewrite that", USE_HELPERS)
+    return Hit(fact.module, fact.node, f"AVG {_cause(fact)}, which avgfix cannot rewrite", USE_HELPERS)
 
 
 def _at_loss(fact: Fact) -> Hit:

@@ -70,7 +70,7 @@ def near_a_loss(scan: Scan) -> list[Place]:
         for fact in journey.losses:
             regions.add(project.layout.region(journey.source.module.path))
             regions.add(project.layout.region(fact.module.path))
-    reads = []
+    reads: list[Place] = []
     for region in sorted(regions):
         paths = set()
         for trigger in triggers.COLLECTIVES:
