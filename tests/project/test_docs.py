@@ -33,3 +33,9 @@ def test_the_python_example(verl, capsys):
 def test_the_example_settings(verl):
     write(verl.parent, {"pyproject.toml": blocks("commands.md", "toml")[0]})
     assert "+from vendor.collectives import" in avgfix("patch", "verl").stdout
+
+
+def test_the_worked_example_names_files_that_exist():
+    example = (ROOT / "docs/development.md").read_text().split("## One line,")[1].split("\n## ")[0]
+    names = re.findall(r"`([\w/]+\.py)`", example.split("| Step |")[1])
+    assert [name for name in names if not (ROOT / "avgfix" / name).exists()] == ["verl/_avgfix.py"]
