@@ -74,6 +74,6 @@ def known_ops(x, high):
 
 
 def rare_forms(xs):
-    for x, op in zip(xs, [dist.ReduceOp.SUM, dist.ReduceOp.AVG]):  # expect: AVG004
+    for x, op in zip(*xs, [dist.ReduceOp.SUM, dist.ReduceOp.AVG]):  # expect: AVG004
         dist.all_reduce(x, op)  # expect: AVG002
     raise ValueError(dist.ReduceOp.AVG)  # expect: AVG004

@@ -23,6 +23,8 @@ def constants(x, library):
 def loops(xs):
     for name, op in TABLE.items():
         dist.all_reduce(xs[name], op)  # expect: AVG002
+    for x, op in zip(xs, [ReduceOp.SUM, ReduceOp.AVG]):
+        dist.all_reduce(x, op)  # expect: AVG002
     for index, op in enumerate(dict(a=ReduceOp.AVG).values()):
         dist.all_reduce(xs[index], op)  # expect: AVG002
     return [dist.all_reduce(xs, op) for op in (ReduceOp.AVG,)]  # expect: AVG002

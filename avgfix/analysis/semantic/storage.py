@@ -127,11 +127,13 @@ def is_loop_builtin(dotted: str) -> bool:
 
 
 def _loop(references: References, module: Module, node: ast.AST, item: Held, indices: list[int]) -> Events:
-    """Assign an item to a loop's target. `indices` lead to it in the pairs of `items` and `enumerate`."""
+    """Assign an item to a loop's target. `indices` lead to it in the tuples of `items`, `zip` and `enumerate`."""
     parent = module.parent[node]
     while isinstance(parent, ast.Call) and references.resolver.is_surely(module, parent.func, is_loop_builtin):
-        if last_name(parent) == "zip":
-            break  # it mixes the item with those of other tables
+        if last_name(parent) == "zip" and node in parent.args:  # megatron-core zips its ops with its gradients
+            if any(isinstance(argument, ast.Starred) for argument in parent.args):
+                break  # the position is not known
+            indices = [parent.args.index(node), *indices]
         if last_name(parent) == "enumerate" and node in parent.args:
             indices = [1, *indices]
         node = parent
