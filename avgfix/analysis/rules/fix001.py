@@ -13,7 +13,7 @@ from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.syntax.source import Span
 from avgfix.analysis.torch_api.names import is_helper
 from avgfix.errors import FileError
-from avgfix.tree.stamp import COPY, current_revision, fingerprint, helper_names, read_stamp
+from avgfix.tree.stamp import COPY, current_revision, fingerprint, helper_names, plugin_source, read_stamp
 
 _NAMES_A_COPY = Trigger(b"vg", rb"_avgfix\b|# avgfix plugin:")
 _KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"
@@ -108,7 +108,7 @@ def _imported_copy(project: Project, module: Module, alias: ast.alias) -> str | 
 
 def _check_copy(module: Module) -> Iterator[Hit]:
     stamp = read_stamp(module.source.data)
-    if not stamp:
+    if not stamp or module.source.data[stamp.offset :] == plugin_source():  # a fingerprint is slow to make
         return
     line = len(module.source.data[: stamp.offset + 1].splitlines())
     where = Span(line, 0, line, len(module.source.lines[line - 1].rstrip().encode()))
