@@ -48,7 +48,7 @@ def checks_in(name):
 
 def launch(name, ranks, backend, folder):
     """Return, for each check, its tracebacks from all ranks."""
-    run([*torchrun(ranks), "-m", __name__, name, backend, folder], cwd=folder)
+    run([*torchrun(ranks), "-m", __name__, name, backend, folder], cwd=folder, timeout=480)  # Inductor is slow to start
     results = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
     return {check: "".join(result[check] for result in results) for check in checks_in(name)}
 
