@@ -8,7 +8,7 @@ import torch.distributed as dist
 OPERATORS = ["allreduce_", "allreduce_coalesced_", "reduce_", "reduce_scatter_", "_reduce_scatter_base_"]
 OPERATORS += ["reduce_scatter_tensor_coalesced_"]
 LIBRARY = torch.library.Library("c10d", "IMPL")
-# torch 2.8's dispatcher cannot tell one op from another. Its gloo needs no help: reduce-scatter gives the sum for AVG.
+# Before torch 2.10 a kernel cannot tell one op from another. There only reduce-scatter refuses, in the group's method.
 CAN_REFUSE = torch.classes.c10d.ReduceOp()._has_method("op")
 
 
@@ -24,9 +24,21 @@ def refusing(operator):
     return torch._disable_dynamo(kernel)
 
 
+def refusing_method(method):
+    def reduce_scatter(group, output, input, options):
+        if options.reduceOp == dist.ReduceOp.AVG:
+            raise RuntimeError("gloo refuses ReduceOp.AVG from below")
+        return method(group, output, input, options)
+
+    return reduce_scatter
+
+
 def register():
+    if not CAN_REFUSE:
+        dist.ProcessGroup._reduce_scatter_base = refusing_method(dist.ProcessGroup._reduce_scatter_base)
+        return "gloo"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a kernel is overridden
-        for name in OPERATORS if CAN_REFUSE else ():
+        for name in OPERATORS:
             LIBRARY.impl(name, refusing(getattr(torch.ops.c10d, name).default), "CPU")
     return "gloo"
