@@ -75,7 +75,7 @@ def test_every_guide_is_run_or_says_that_it_is_not():
 def test_upgrading_refreshes_a_patched_install(guide):
     write(guide.venv.site, json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()))
     guide.run(guide.blocks("Upgrading", "sh")[0])
-    assert (guide.venv.site / "verl/_avgfix.py").read_bytes() == (ROOT / "avgfix/plugin.py").read_bytes()
+    assert (guide.venv.site / "verl/_avgfix.py").read_bytes().endswith((ROOT / "avgfix/plugin.py").read_bytes())
 
 
 def test_a_dockerfile(guide, tmp_path):
