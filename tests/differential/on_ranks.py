@@ -75,7 +75,7 @@ def block_of(program, group):
 
 
 def wait_for(work):
-    if work is not None:
+    if work is not None and not isinstance(work, torch.Tensor):  # torch 2.8's compiled collectives return their tensor
         work.wait()
 
 
@@ -94,7 +94,9 @@ def execute(program, group, buffers):
     call = call_of(program, group)
     if program.compilers[rank] and is_member:
         torch._dynamo.reset()
-        call = torch.compile(call, backend=program.compilers[rank], dynamic=False)
+        # In older releases AOTAutograd raises on inputs that are views of each other.
+        cannot_use_aot = program.aliasing != "none" and torch.__version__ < "2.10"
+        call = torch.compile(call, backend="eager" if cannot_use_aot else program.compilers[rank], dynamic=False)
     with block_of(program, group):
         if program.takes_a_list:
             results = [call(outputs, inputs)]

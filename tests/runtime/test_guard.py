@@ -12,7 +12,7 @@ INSTALL = "import avgfix.guard; avgfix.guard.install"
 OTHER_TOOL = """
 import torch
 library = torch.library.Library("_c10d_functional", "IMPL")
-library.impl("all_reduce", lambda *args: None, "BackendSelect")
+library.impl("all_reduce", lambda *args: None, "BackendSelect", allow_override=True)
 """
 SPAWNING = """
 import multiprocessing, sys
