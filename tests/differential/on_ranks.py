@@ -92,7 +92,9 @@ def execute(program, group, buffers):
     if program.aliasing == "same":
         inputs[-1] = inputs[0]
     call = call_of(program, group)
-    if program.compilers[rank] and is_member:
+    # torch 2.16 compiles this collective into another, which gloo cannot pair with the call of an eager rank.
+    must_be_eager = (program.backend, program.collective) == ("gloo", "reduce_scatter") and torch.__version__ >= "2.14"
+    if program.compilers[rank] and is_member and not must_be_eager:
         torch._dynamo.reset()
         # In older releases AOTAutograd raises on inputs that are views of each other.
         cannot_use_aot = program.aliasing != "none" and torch.__version__ < "2.10"
