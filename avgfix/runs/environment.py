@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress
-from avgfix.analysis.findings import Report, Site
+from avgfix.analysis.findings import Report
 from avgfix.analysis.torch_api import triggers
 from avgfix.config import Options
 from avgfix.runs.run import Run, settings_of
@@ -47,10 +47,11 @@ def check_environment(installed: Installed, options: Options, progress: Progress
 def _check(name: str, version: str, packages: list[Package], options: Options, installed: Installed) -> Checked:
     with opened([package.path for package in packages]) as targets:
         run = Run(targets, settings_of(targets, options), search_path=installed.search_path, may_be_empty=True)
-        sites: list[Site] = []
-        report = run.report([], [])
         if any(map(_may_reach_torch, run.files.targets)) or run.files.errors:
             _, sites, report = run.scan()
+        else:
+            sites = []
+            report = run.report([], [])
 
     def packages_around(paths: Sequence[str]) -> list[Package]:
         return [package for package in packages if any(is_within(path, absolute(package.path)) for path in paths)]
