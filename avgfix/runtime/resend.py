@@ -73,7 +73,7 @@ def _functional(call: Call, start: _Start, inputs: Any) -> Any:
     block = block_around(call)
     if block:
         plugin._require_deferrable(inputs)
-        shares = plugin._each(lambda tensor: (tensor / size).contiguous(), inputs)
+        shares = plugin._each(lambda tensor: plugin._in_order(tensor / size), inputs)
         block.copies.append(shares)
         return start(shares)
     plugin._require_numbers(inputs)
