@@ -24,15 +24,21 @@ def _scale(rank: int) -> int:
     return rank % 4 + 1
 
 
+def _one_to_seven(shape: tuple[int, ...], scale: float) -> torch.Tensor:
+    """Fill a shape with 1 to 7, again and again, times a scale."""
+    count = math.prod(shape)
+    once = torch.arange(1, 8, dtype=torch.float64) * scale
+    return once.repeat(math.ceil(count / len(once)))[:count].reshape(shape)
+
+
 def _values(shape: tuple[int, ...], rank: int) -> torch.Tensor:
     """Return small whole numbers, which every dtype holds exactly, and which differ by rank and by position."""
-    positions = torch.arange(math.prod(shape), dtype=torch.float64).reshape(shape)
-    return (positions % 7 + 1) * _scale(rank)
+    return _one_to_seven(shape, _scale(rank))
 
 
 def _mean(shape: tuple[int, ...]) -> torch.Tensor:
     ranks = dist.get_world_size()
-    return _values(shape, 0) * sum(map(_scale, range(ranks))) / ranks
+    return _one_to_seven(shape, sum(map(_scale, range(ranks))) / ranks)
 
 
 def _compare(results: _Results, dtype: torch.dtype) -> Outcome:
