@@ -6,6 +6,7 @@ from tests.differential import programs, run_programs
 
 
 @pytest.mark.slow
+@pytest.mark.xdist_group("xccl_rules")
 def test_every_rank_gets_the_mean_or_a_documented_error():
     failures, tally = run_programs(0, 500)
     assert not failures, "\n".join(failures[:10])

@@ -26,7 +26,8 @@ def results(tmp_path_factory):
     @functools.cache
     def of(*settings):
         try:
-            xccl_rules.build()
+            if settings[0] == "strict_backend":
+                xccl_rules.build()
             return launch(*settings, tmp_path_factory.mktemp("ranks"))
         except Exception as error:  # remembered, so that a failed launch is not tried again for every check
             return dict.fromkeys(checks_in(settings[0]), repr(error))
@@ -34,11 +35,16 @@ def results(tmp_path_factory):
     return of
 
 
+def on_one_worker(name, ranks, backend):
+    """So that each launch happens once, and the backend with xccl's rules is compiled once."""
+    return pytest.mark.xdist_group("xccl_rules" if name == "strict_backend" else f"{name}-{ranks}-{backend}")
+
+
 @pytest.mark.parametrize(
     ("name", "ranks", "backend", "check"),
     [
-        pytest.param(*settings, check, marks=pytest.mark.xdist_group(f"launch{index}"))  # so that it happens once
-        for index, settings in enumerate(LAUNCHES)
+        pytest.param(*settings, check, marks=on_one_worker(*settings))
+        for settings in LAUNCHES
         for check in checks_in(settings[0])
     ],
 )
