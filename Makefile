@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCHES ?= 2.8.0 2.9.1 2.16.0
 DEMO := .cache/demo
 DEMO_BIN := $(abspath .venv-demo/bin)
@@ -77,12 +78,12 @@ $(VENV)/.quick: pyproject.toml requirements/quick.txt
 	touch $@
 
 # The tests import little of these large packages, so compiling all of them would be wasted.
-$(VENV)/.test: $(VENV)/.quick $(addprefix requirements/,torch.txt test.txt runtime.txt no-deps.txt)
-	$(PIP) -r requirements/torch.txt
-	$(PIP) --no-compile -r requirements/test.txt -r requirements/runtime.txt
-	$(PIP) --no-deps -r requirements/no-deps.txt
+$(VENV)/.test: $(VENV)/.quick $(addprefix requirements/,torch.txt uv.txt test.txt runtime.txt no-deps.txt)
+	$(PIP) --no-compile -r requirements/torch.txt -r requirements/uv.txt
+	$(UV) -r requirements/test.txt -r requirements/runtime.txt
+	$(UV) --no-deps -r requirements/no-deps.txt
 	touch $@
 
 $(VENV)/.benchmarks: $(VENV)/.test requirements/benchmarks.txt
-	$(PIP) -r requirements/benchmarks.txt
+	$(UV) -r requirements/benchmarks.txt
 	touch $@
