@@ -12,6 +12,7 @@ from tests import sft
 from tests.sft.audits import AUDIT, SENDERS, audited
 from tests.support import ROOT
 from tests.support.guides import blocks, copy_the_guard
+from tests.support.linting import RUFF_CHECK, RUFF_FORMAT, VERLS_IGNORES
 from tests.support.packages import Venv
 from tests.support.processes import commit_all, environment, git, run
 from tests.support.trees import write
@@ -85,8 +86,6 @@ def test_a_pull_request_to_verl(train, native, tmp_path):
     rows = [line.split() for line in git(fork, "diff", "HEAD", "--numstat").stdout.splitlines()]
     assert len(rows) == 5 and sum(int(added) + int(removed) for added, removed, _ in rows) < 70
     changed = [name for *_, name in rows]
-    ruff, common = [sys.executable, "-m", "ruff"], ["--isolated", "--no-cache", "--line-length=120"]
-    rules = ["--select=E,F,UP,B,I,G", "--ignore=F405,F403,E731,B007,UP032,G004,UP045,UP035"]  # of verl's pyproject.toml
-    run([*ruff, "check", *common, *rules, "--config=lint.isort.known-first-party=['verl']", *changed], cwd=fork)
-    run([*ruff, "format", "--check", *common, *changed], cwd=fork)
+    run([*RUFF_CHECK, VERLS_IGNORES, *changed], cwd=fork)
+    run([*RUFF_FORMAT, *changed], cwd=fork)
     train(fork, "refuse").assert_equals(native)

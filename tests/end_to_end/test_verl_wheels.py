@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.support import ROOT
+from tests.support.linting import RUFF_CHECK, RUFF_FORMAT
 from tests.support.processes import git, run
 from tests.support.trees import avgfix, report, sources
 from tests.support.wheels import unpack
@@ -52,16 +53,14 @@ def test_release(version, tmp_path):
 @pytest.mark.parametrize("flags", [(), ("--helper=avgfix.plugin",), ("--helper=vendor.module",)])
 def test_the_result_adds_nothing_for_verls_linter(version, flags, tmp_path):
     root = unpack(f"verl=={version}", tmp_path)
-    ruff, common = [sys.executable, "-m", "ruff"], ["--isolated", "--no-cache", "--line-length=120"]
-    rules = ["--select=E,F,UP,B,I,G", "--config=lint.isort.known-first-party=['verl']", "--output-format=json"]
 
     def complaints(paths):
-        output = run([*ruff, "check", *common, *rules, "--exit-zero", *paths], cwd=root).stdout
+        output = run([*RUFF_CHECK, "--output-format=json", "--exit-zero", *paths], cwd=root).stdout
         return sorted((item["filename"], item["code"], item["message"]) for item in json.loads(output))
 
     paths = sorted({site["path"] for site in SITES if site["version"] == version})
     verls_own = complaints(paths)  # B007 and E731, in lines that avgfix does not touch
     avgfix("apply", "verl", *flags)
     paths += [] if flags else ["verl/_avgfix.py"]
-    assert complaints(paths) == verls_own and "0.12.2" in run([*ruff, "--version"]).stdout
-    run([*ruff, "format", "--check", *common, *paths], cwd=root)
+    assert complaints(paths) == verls_own and "0.12.2" in run([sys.executable, "-m", "ruff", "--version"]).stdout
+    run([*RUFF_FORMAT, *paths], cwd=root)
