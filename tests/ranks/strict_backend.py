@@ -5,7 +5,6 @@ The differential test draws the ordinary programs. These are the cases that it c
 
 import contextlib
 import gc
-import io
 import itertools
 import time
 import types
@@ -274,7 +273,7 @@ def check_a_write_to_a_view_reaches_its_base_on_xla():
         torch._functionalize_replace(tensor, torch._from_functional_tensor(tensor) * SIZE)
 
     base = torch._to_functional_tensor(torch.full((4,), 6.0))
-    with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stderr(io.StringIO()):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dist, "all_reduce", sums_as_xla_does)
         plugin.all_reduce_avg(base[:2], STRICT, async_op=True)
     torch._sync(base)
