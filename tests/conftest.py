@@ -66,9 +66,12 @@ def train(tmp_path_factory):
     trees = {name: unpack("verl==0.9.1", folder / name) for name in ("stock", "patched")}
     avgfix("apply", trees["patched"] / "verl")
     inputs = sft.make_inputs(folder / "inputs")
-    return lambda tree, backend, **options: sft.train(
-        [trees.get(tree, tree)], inputs, tmp_path_factory.mktemp("run") / "output", backend, **options
-    )
+
+    def train_on(tree, backend, launcher=sft.forked_ranks, **options):
+        output = tmp_path_factory.mktemp("run") / "output"
+        return sft.train([trees.get(tree, tree)], inputs, output, backend, launcher=launcher, **options)
+
+    return train_on
 
 
 @pytest.fixture(scope="session")

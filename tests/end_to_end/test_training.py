@@ -3,6 +3,7 @@
 import pytest
 
 from tests.sft.audits import AUDIT, SENDERS, audited
+from tests.support.processes import torchrun
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("training")]
 
@@ -13,8 +14,8 @@ def test_unpatched_it_logs_half_its_loss_and_audit_sees_why(train, native):
     assert training.metrics["train/loss"] == [loss / 2 for loss in native.metrics["train/loss"]]
 
 
-def test_patched(train, native):
-    training = train("patched", "refuse", prefix=AUDIT)
+def test_patched_under_torchrun(train, native):
+    training = train("patched", "refuse", prefix=AUDIT, launcher=torchrun)
     training.assert_equals(native)
     assert "No AVG reached a process group" in training.output
 

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.support.processes import environment, run, torchrun
+from tests.support.processes import environment, forked, run, torchrun
 
 HERE = Path(__file__).parent
 SETTINGS = """
@@ -24,6 +24,8 @@ ENGINES = {
     "veomni": _OTHER.format("veomni") + " engine.moe_implementation=eager",
     "automodel": _OTHER.format("automodel"),
 }
+# Half of a short training's time goes on importing these. verl itself is left to each rank.
+LIBRARIES = ["torch.distributed.checkpoint", "datasets", "fastapi", "hydra", "peft", "ray", "tensordict"]
 
 
 @dataclass
@@ -54,12 +56,17 @@ def make_inputs(folder, seed=0):
     return Path(folder)
 
 
+def forked_ranks(ranks, **options):
+    return forked(ranks, libraries=LIBRARIES, **options)
+
+
 def train(
     paths, inputs, output, backend, *, engine="fsdp2", ranks=2, steps=4, overrides=(), prefix=(), modules=(), **options
 ):
     """`paths` go on PYTHONPATH, `prefix` is a command to run the job under, and verl imports `modules`.
 
-    The options are `guard`, the `python` to train with, and `variables` that replace others in the environment.
+    The options are `guard`, a `launcher` in torchrun's place, the `python` to train with, and `variables` that replace
+    others in the environment.
     """
     output.mkdir(parents=True)
     names = {"inputs": inputs, "output": output, "steps": steps, "test_freq": max(steps // 10, 2)}
@@ -71,7 +78,8 @@ def train(
         **platform_variables(backend, output, options.pop("guard", False)),
     )
     variables |= options.pop("variables", {})
-    command = [*prefix, *torchrun(ranks, **options), "-m", "verl.trainer.sft_trainer", *settings, *overrides]
+    launcher = options.pop("launcher", torchrun)
+    command = [*prefix, *launcher(ranks, **options), "-m", "verl.trainer.sft_trainer", *settings, *overrides]
     result = run(command, expect=None, timeout=240 + 4 * steps, env=variables, cwd=output)
     return Training.read(result, output, ("train/loss", "train/grad_norm", "val/loss").__contains__)
 

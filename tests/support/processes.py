@@ -41,11 +41,19 @@ def run(command, *, expect=0, timeout=240, env=None, text=True, **options):
 
 
 def torchrun(ranks, python=sys.executable):
+    address = ["--master-addr=127.0.0.1", f"--master-port={_free_port()}"]
+    return [python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+
+
+def forked(ranks, python=sys.executable, libraries=("torch",)):
+    """Stands in for `torchrun` before `-m MODULE`, and imports the libraries only once."""
+    return [python, ROOT / "tests/support/fork_ranks.py", ranks, _free_port(), ",".join(libraries)]
+
+
+def _free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    return [python, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *address]
+        return probe.getsockname()[1]
 
 
 def git(folder, *arguments, **options):

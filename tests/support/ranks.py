@@ -10,7 +10,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from tests.support import ROOT
-from tests.support.processes import environment, run, torchrun
+from tests.support.processes import environment, forked, run
 
 DRIVER = """
 import importlib, json, os, sys
@@ -36,7 +36,7 @@ os._exit(0)
 def results_on_two_ranks(folder, *modules):
     """Call each `shape_*` function of some modules on the backend that refuses AVG."""
     (folder / "driver.py").write_text(DRIVER)
-    run([*torchrun(2), "driver.py", *modules], env=environment(paths=[folder]))
+    run([*forked(2), "-m", "driver", *modules], env=environment(paths=[folder]))
     first, second = (json.loads((folder / f"{rank}.json").read_text()) for rank in range(2))
     assert first == second
     return first
@@ -48,7 +48,8 @@ def checks_in(name):
 
 def launch(name, ranks, backend, folder):
     """Return, for each check, its tracebacks from all ranks."""
-    run([*torchrun(ranks), "-m", __name__, name, backend, folder], cwd=folder, timeout=480)  # Inductor is slow to start
+    launcher = forked(ranks, libraries=["torch.distributed.fsdp", "torch._dynamo", "pytest"])
+    run([*launcher, "-m", __name__, name, backend, folder], cwd=folder, timeout=480)  # Inductor is slow to start
     results = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(ranks)]
     return {check: "".join(result[check] for result in results) for check in checks_in(name)}
 
