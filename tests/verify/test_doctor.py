@@ -17,7 +17,8 @@ from avgfix.verify.doctor.report import verdict
 from tests.support.processes import AVGFIX, environment, run, torchrun
 from tests.support.trees import write
 
-pytestmark = pytest.mark.slow
+# On one worker, so that a test with a short --timeout never runs beside the one with four ranks.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("doctor")]
 
 
 # Loaded into every process: rank 1's native all-reduce of AVG does what FAULT says.
