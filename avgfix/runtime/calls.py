@@ -54,6 +54,7 @@ class Call:
         tensor_keys: Sequence[Key],
         run: Callable[[Arguments], Any],
         functional_operator: str | None = None,
+        is_from_torch: bool = False,
     ) -> None:
         self.collective = collective
         self.group = group
@@ -62,6 +63,7 @@ class Call:
         self.tensor_keys = tensor_keys  # one key if it works in place; else the output's and then the input's
         self.run = run  # goes on with the given arguments, and returns a Work, or tensors if it is functional
         self.functional_operator = functional_operator
+        self.is_from_torch = is_from_torch  # from a function such as `dist.all_reduce`, and not straight from the job
         self.op = arguments[op_key]
         self.results = plugin._listed(arguments[tensor_keys[0]])  # or the inputs, if the call makes new tensors
         self.device_type = plugin._device_type(self.results[0]) if self.results else ""

@@ -7,6 +7,7 @@ overwrites nothing. A group that is written in Python, or a backend that is call
 from __future__ import annotations
 
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ _AVG_NUMBER = _c10d.ReduceOp.AVG.value
 _KEY = "BackendSelect"
 _BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 _META = torch._C.DispatchKey.Meta
+_TORCHS_FUNCTIONS = vars(dist.distributed_c10d)
 
 _libraries: list[object] = []  # a kernel lasts only as long as its library
 _starting = threading.Lock()
@@ -136,7 +138,9 @@ def _handler(operator: Any, name: str, meet: Meet) -> Callable[[Any, Arguments],
             return _c10d.Work.unbox(boxed)
 
         group = _c10d.ProcessGroup.unbox(arguments["process_group"])
-        work = meet(Call(OPERATORS[name], group, arguments, "reduce_op", tensor_keys, run))
+        caller = sys._getframe(1).f_back  # the kernel's
+        is_from_torch = caller is not None and caller.f_globals is _TORCHS_FUNCTIONS
+        work = meet(Call(OPERATORS[name], group, arguments, "reduce_op", tensor_keys, run, is_from_torch=is_from_torch))
         if work is not None:  # only the backend can box "no Work"
             boxed = work.boxed()
         if work in plugin._copies_by_work:

@@ -47,7 +47,14 @@ def _with_work(call: Call, start: _Start, tensors: list[Any]) -> Any:
 
     _sum_then_divide(call, start_and_wait, tensors)
     # The backend's own Work will not do here: each wait on gloo's reduce-scatter writes the sum again.
+    if call.is_from_torch:  # torch only waits for it and drops it, and making a Work is slow
+        return _work_without_results()
     return plugin._finished_work(call.results)
+
+
+@functools.cache
+def _work_without_results() -> Any:
+    return plugin._finished_work([])
 
 
 def _functional_in_place(call: Call, start: _Start, tensors: list[Any]) -> Any:

@@ -235,6 +235,14 @@ def check_async_without_wait():
     holds(work.get_future().then(lambda future: future.value()[0].clone()).wait(), MEAN)
 
 
+def check_a_synchronous_call_on_the_group_returns_a_work_with_the_mean():
+    options = dist.AllreduceOptions()
+    options.reduceOp, options.asyncOp = AVG, False
+    works = [WORLD.allreduce([mine(2) * scale], options) for scale in (1, 2)]
+    for scale, work in enumerate(works, start=1):
+        holds(work.get_future().wait()[0], scale * MEAN)
+
+
 def check_functional_collectives():
     operators, name = torch.ops._c10d_functional, WORLD.group_name
     for dtype in (torch.float32, torch.int64):
