@@ -63,7 +63,7 @@ def caller() -> Caller:
 
 
 def _past_the_machinery(frame: FrameType) -> FrameType:
-    while frame.f_back and _is_machinery(frame):
+    while _is_machinery(frame) and frame.f_back:
         frame = frame.f_back
     return frame
 

@@ -112,7 +112,8 @@ def _kernel(operator: Any, handle_avg: Callable[[Any, Arguments], Any]) -> Calla
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         _thread.work_on_its_way = None
         if _is_avg(args[op_position]) and not keys.has(_META):
-            return handle_avg(keys & _BELOW, dict(zip(parameters, args, strict=False), **kwargs))
+            arguments = {parameters[index]: value for index, value in enumerate(args)}
+            return handle_avg(keys & _BELOW, arguments | kwargs)
         # Not `call_boxed`, which keeps the GIL and deadlocks with gloo's threads.
         return operator.redispatch(keys & _BELOW, *args, **kwargs)
 

@@ -24,7 +24,8 @@ def as_sum(call: Call) -> Any:
     summing = {**call.arguments, call.op_key: _sum_like(call.op)}
 
     def start(*tensors: Any) -> Any:
-        summing.update(zip(call.tensor_keys, tensors, strict=True))
+        for index, key in enumerate(call.tensor_keys):
+            summing[key] = tensors[index]
         return call.run(summing)
 
     tensors = [call.arguments[key] for key in call.tensor_keys]
