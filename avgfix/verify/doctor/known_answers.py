@@ -24,7 +24,7 @@ def _scale(rank: int) -> int:
     return rank % 4 + 1
 
 
-def _one_to_seven(shape: tuple[int, ...], scale: float) -> torch.Tensor:
+def _one_to_seven(shape: tuple[int, ...], scale: int) -> torch.Tensor:
     """Fill a shape with 1 to 7, again and again, times a scale."""
     count = math.prod(shape)
     once = torch.arange(1, 8, dtype=torch.float64) * scale
@@ -38,7 +38,7 @@ def _values(shape: tuple[int, ...], rank: int) -> torch.Tensor:
 
 def _mean(shape: tuple[int, ...]) -> torch.Tensor:
     ranks = dist.get_world_size()
-    return _one_to_seven(shape, sum(map(_scale, range(ranks))) / ranks)
+    return _one_to_seven(shape, sum(map(_scale, range(ranks)))) / ranks
 
 
 def _compare(results: _Results, dtype: torch.dtype) -> Outcome:
