@@ -9,6 +9,7 @@ import pytest
 
 from avgfix.tree.stamp import current_revision, fingerprint, plugin_source, read_stamp
 from tests.support import ROOT
+from tests.support.linting import RUFF
 from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, sources, write
 
@@ -286,7 +287,7 @@ def test_a_header_and_a_new_layout_are_not_edits(verl):
     avgfix("apply", verl, "--header", "Copyright 2026 Example\n\n# Licensed")
     copy = verl / "_avgfix.py"
     assert copy.read_bytes() == b"# Copyright 2026 Example\n#\n# Licensed\n" + plugin_source()
-    ruff = [sys.executable, "-m", "ruff", "--isolated"]
+    ruff = [*RUFF, "--isolated"]
     run([*ruff, "check", "--no-cache", "--select=I", "--fix", "--config=lint.isort.force-single-line=true", copy])
     run([*ruff, "format", "--no-cache", "--line-length=60", "--config=format.quote-style='single'", copy])
     copy.write_bytes(b"\xef\xbb\xbf" + copy.read_bytes().replace(b"\n", b"\r\n"))

@@ -1,9 +1,8 @@
 """Where the helper's import goes, and which imports go away."""
 
-import sys
-
 import pytest
 
+from tests.support.linting import RUFF
 from tests.support.processes import run
 from tests.support.trees import avgfix, write
 
@@ -113,9 +112,8 @@ def test_ruff_agrees(flags, own, tmp_path):
     )
     write(tmp_path, {"verl/__init__.py": "", "verl/zoo.py": "", "verl/m.py": source})
     avgfix("apply", "verl", *flags)
-    ruff = [sys.executable, "-m", "ruff"]
-    run([*ruff, "check", "--isolated", "--no-cache", "--select=E,F,I", "verl/m.py"])
-    run([*ruff, "format", "--isolated", "--no-cache", "--check", "verl/m.py"])
+    run([*RUFF, "check", "--isolated", "--no-cache", "--select=E,F,I", "verl/m.py"])
+    run([*RUFF, "format", "--isolated", "--no-cache", "--check", "verl/m.py"])
     assert "ReduceOp" not in (tmp_path / "verl/m.py").read_text()
 
 
@@ -129,4 +127,4 @@ def test_a_try_after_the_imports_keeps_the_sorters_gap(setting, tmp_path):
     )
     avgfix("apply", "lib")
     assert "try:" in (tmp_path / "lib/m.py").read_text()
-    run([sys.executable, "-m", "ruff", "check", "--no-cache", "--select=I", "lib/m.py"])
+    run([*RUFF, "check", "--no-cache", "--select=I", "lib/m.py"])

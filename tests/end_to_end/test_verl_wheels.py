@@ -2,12 +2,11 @@
 
 import csv
 import json
-import sys
 
 import pytest
 
 from tests.support import ROOT
-from tests.support.linting import RUFF_CHECK, RUFF_FORMAT
+from tests.support.linting import RUFF, RUFF_CHECK, RUFF_FORMAT
 from tests.support.processes import git, run
 from tests.support.trees import avgfix, report, sources
 from tests.support.wheels import unpack
@@ -62,5 +61,5 @@ def test_the_result_adds_nothing_for_verls_linter(version, flags, tmp_path):
     verls_own = complaints(paths)  # B007 and E731, in lines that avgfix does not touch
     avgfix("apply", "verl", *flags)
     paths += [] if flags else ["verl/_avgfix.py"]
-    assert complaints(paths) == verls_own and "0.12.2" in run([sys.executable, "-m", "ruff", "--version"]).stdout
+    assert complaints(paths) == verls_own and "0.12.2" in run([*RUFF, "--version"]).stdout
     run([*RUFF_FORMAT, *paths], cwd=root)
