@@ -20,7 +20,7 @@ _earlier_calls: set[tuple[frozenset[str], bool, bool]] = set()
 
 
 def install(*backends: str, strict: bool = False, quiet: bool = False) -> None:
-    """Turn each AVG for these backends, by default all but NCCL, into SUM and a division.
+    """Turn each AVG for these backends, by default all but NVIDIA's NCCL, into SUM and a division.
 
     Each line that sends one is printed once, unless `quiet` is set. With `strict`, the AVG raises instead.
     Every rank must call this: a mix of guarded and unguarded ranks gets a wrong number and no error.

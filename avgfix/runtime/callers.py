@@ -63,8 +63,9 @@ def caller() -> Caller:
 
 
 def _past_the_machinery(frame: FrameType) -> FrameType:
-    while _is_machinery(frame) and frame.f_back:
-        frame = frame.f_back
+    # `_is_machinery` is spelled out, since this runs for several frames at each AVG.
+    while _is_machinery_file(frame.f_code.co_filename, frame.f_globals.get("__name__")) and (outer := frame.f_back):
+        frame = outer
     return frame
 
 

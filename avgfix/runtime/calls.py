@@ -45,6 +45,8 @@ Arguments = dict[Any, Any]  # by Key
 class Call:
     """A collective with AVG, on its way to a backend."""
 
+    is_premul_sum = False  # a method's call with this op is met too, since one backend gets it wrong in silence
+
     def __init__(
         self,
         collective: str,
@@ -54,7 +56,7 @@ class Call:
         tensor_keys: Sequence[Key],
         run: Callable[[Arguments], Any],
         functional_operator: str | None = None,
-        is_from_torch: bool = False,
+        is_only_waited_for: bool = False,
     ) -> None:
         self.collective = collective
         self.group = group
@@ -63,7 +65,8 @@ class Call:
         self.tensor_keys = tensor_keys  # one key if it works in place; else the output's and then the input's
         self.run = run  # goes on with the given arguments, and returns a Work, or tensors if it is functional
         self.functional_operator = functional_operator
-        self.is_from_torch = is_from_torch  # from a function such as `dist.all_reduce`, and not straight from the job
+        self.is_only_waited_for = is_only_waited_for  # if it is synchronous, its caller then drops the Work
         self.op = arguments[op_key]
         self.results = plugin._listed(arguments[tensor_keys[0]])  # or the inputs, if the call makes new tensors
-        self.device_type = plugin._device_type(self.results[0]) if self.results else ""
+        self.device_type = plugin._device_type(self.results) if self.results else ""
+        self.backend_name = plugin._backend_name(group, self.device_type) or ""

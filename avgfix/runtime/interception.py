@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 
 from .. import plugin
-from . import blocks
+from . import blocks, works
 from .calls import FUNCTIONAL_OPERATORS, METHODS, OPERATORS, Arguments, Call, Key
 
 Meet = Callable[[Call], Any]  # runs the call in one way or another, and returns what its `run` would
@@ -31,7 +31,6 @@ _TORCHS_FUNCTIONS = vars(dist.distributed_c10d)
 
 _libraries: list[object] = []  # a kernel lasts only as long as its library
 _starting = threading.Lock()
-_thread = threading.local()
 
 
 def start(meet: Meet) -> None:
@@ -63,6 +62,11 @@ def _is_avg(argument: Any) -> bool:
     if type(argument).__name__.endswith("Options"):
         return plugin._is_avg(getattr(argument, "reduceOp", None))
     return plugin._is_avg(argument)
+
+
+def _is_premul_sum(argument: Any) -> bool:
+    op: Any = argument.reduceOp if type(argument).__name__ == "ReduceScatterOptions" else argument
+    return type(op).__name__ == "ReduceOp" and bool(op == dist.ReduceOp.PREMUL_SUM)
 
 
 def _tensor_keys(keys: list[Key]) -> list[Key]:
@@ -110,10 +114,9 @@ def _kernel(operator: Any, handle_avg: Callable[[Any, Arguments], Any]) -> Calla
     op_position = parameters.index("reduce_op")
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
-        _thread.work_on_its_way = None
+        works.forget_the_last()
         if _is_avg(args[op_position]) and not keys.has(_META):
-            arguments = {parameters[index]: value for index, value in enumerate(args)}
-            return handle_avg(keys & _BELOW, arguments | kwargs)
+            return handle_avg(keys & _BELOW, dict(zip(parameters, args, strict=False), **kwargs))
         # Not `call_boxed`, which keeps the GIL and deadlocks with gloo's threads.
         return operator.redispatch(keys & _BELOW, *args, **kwargs)
 
@@ -140,14 +143,12 @@ def _handler(operator: Any, name: str, meet: Meet) -> Callable[[Any, Arguments],
 
         group = _c10d.ProcessGroup.unbox(arguments["process_group"])
         caller = sys._getframe(1).f_back  # the kernel's
+        # torch's own functions are Python. But a graph that takes the collective as an input waits for it in C++.
         is_from_torch = caller is not None and caller.f_globals is _TORCHS_FUNCTIONS
-        work = meet(Call(OPERATORS[name], group, arguments, "reduce_op", tensor_keys, run, is_from_torch=is_from_torch))
+        is_for_python = is_from_torch and not plugin._takes_works_as_graph_inputs()
+        work = meet(Call(OPERATORS[name], group, arguments, "reduce_op", tensor_keys, run, None, is_for_python))
         if work is not None:  # only the backend can box "no Work"
-            boxed = work.boxed()
-        if work in plugin._copies_by_work:
-            # Those copies live as long as this Python object does, so it must last until the caller gets it. It goes
-            # with this thread's next collective, or with the group, whose connections a Work may keep open.
-            _thread.work_on_its_way = weakref.WeakKeyDictionary({group: work})
+            boxed = works.boxed(work, group, is_for_python)
         if returns_tensors_too:
             return arguments[tensor_keys[0]], boxed
         return boxed
@@ -184,7 +185,7 @@ def _intercepting(method: Callable[..., Any], collective: str, meet: Meet) -> Ca
     def wrapper(group: Any, *args: Any, **kwargs: Any) -> Any:
         arguments: Arguments = dict(enumerate(args))
         arguments.update(kwargs)
-        op_keys = [key for key, value in arguments.items() if _is_avg(value)]
+        op_keys = [key for key, value in arguments.items() if _is_avg(value) or _is_premul_sum(value)]
         if not op_keys:
             return method(group, *args, **kwargs)
 
@@ -194,16 +195,18 @@ def _intercepting(method: Callable[..., Any], collective: str, meet: Meet) -> Ca
             return method(group, *positional, **keywords)
 
         keys = [key for key, value in arguments.items() if isinstance(value, torch.Tensor | list | tuple)]
-        return meet(Call(collective, group, arguments, op_keys[0], _tensor_keys(keys), run))
+        call = Call(collective, group, arguments, op_keys[0], _tensor_keys(keys), run)
+        call.is_premul_sum = _is_premul_sum(call.op)
+        return meet(call)
 
     return wrapper
 
 
 def _replace_method(cls: type, name: str, wrap: Callable[..., Any], *details: Any) -> None:
     """Wrap a method that this very class defines, unless that is done already."""
-    if name in vars(cls) and not hasattr(getattr(cls, name), "_avgfix"):
+    if name in vars(cls) and getattr(getattr(cls, name), "_avgfix", None) != __name__:
         wrapper = _uncompiled(wrap(getattr(cls, name), *details))
-        vars(wrapper)["_avgfix"] = True
+        vars(wrapper)["_avgfix"] = __name__
         setattr(cls, name, wrapper)
 
 

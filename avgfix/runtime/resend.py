@@ -1,7 +1,7 @@
 """Sends an intercepted AVG on as a SUM, with the plugin's arithmetic around it.
 
-Whether the sum or the division comes first depends only on what the caller wrote. It must not depend on the way by
-which the call arrived: torch.compile turns a synchronous call into a functional one, and may do so on one rank alone.
+The sum comes first unless the call is in a coalescing block. That must not depend on the way by which the call
+arrived: torch.compile turns a synchronous call into a functional one, and may do so on one rank alone.
 """
 
 from __future__ import annotations
@@ -14,21 +14,22 @@ import torch
 import torch.distributed as dist
 
 from .. import plugin
-from .blocks import block_around, is_the_batch_of_a_block
+from .blocks import block_around
 from .calls import Call
 
 _Start = Callable[..., Any]  # starts the call as a SUM, on other tensors
 
 
 def as_sum(call: Call) -> Any:
-    summing = {**call.arguments, call.op_key: _sum_like(call.op)}
+    summing = call.arguments.copy()
+    summing[call.op_key] = _sum_like(call.op)
 
     def start(*tensors: Any) -> Any:
         for index, key in enumerate(call.tensor_keys):
             summing[key] = tensors[index]
         return call.run(summing)
 
-    tensors = [call.arguments[key] for key in call.tensor_keys]
+    tensors = list(map(summing.get, call.tensor_keys))
     if call.functional_operator is None:
         return _with_work(call, start, tensors)
     if call.functional_operator.endswith(("_", "_out")):
@@ -37,39 +38,46 @@ def as_sum(call: Call) -> Any:
 
 
 def _with_work(call: Call, start: _Start, tensors: list[Any]) -> Any:
-    block = block_around(call)
-    if block or _is_async(call) or is_the_batch_of_a_block(call):
+    size = call.group.size()
+    if size == 1:
+        return start(*tensors)
+    if block := block_around(call):
         return _divide_then_sum(call, start, tensors, block)
-
-    def start_and_wait(*given: Any) -> None:
-        work = start(*given)
-        if work is not None:  # xccl and NCCL return none for a synchronous call
-            work.wait()
-
-    _sum_then_divide(call, start_and_wait, tensors)
+    pending = _sum(call, start, tensors, size)
+    if _is_async(call):
+        return plugin._divide_later(pending, _has_streams(call))
+    if pending.work is None:  # xccl and NCCL return none for a synchronous call
+        return pending.divide()
+    pending.work.wait()
+    pending.divide()
     # The backend's own Work will not do here: each wait on gloo's reduce-scatter writes the sum again.
-    if call.is_from_torch:  # torch only waits for it and drops it, and making a Work is slow
+    if call.is_only_waited_for:
         return _work_without_results()
-    return plugin._finished_work(call.results)
+    return plugin._FinishedWork(call.results)
 
 
 @functools.cache
 def _work_without_results() -> Any:
-    return plugin._finished_work([])
+    """One serves all the calls, since making a Work is slow."""
+    c10d: Any = torch._C._distributed_c10d
+    return c10d._create_work_from_future(plugin._finished_future([]))
 
 
 def _functional_in_place(call: Call, start: _Start, tensors: list[Any]) -> Any:
+    """Stand in for a collective that Inductor has written. It is waited for at once."""
+
     def only_start(*given: Any) -> None:
         start(*given)
 
-    def start_and_wait(*given: Any) -> None:
-        _wait_for(start(*given))
-
-    block = block_around(call)
-    if block:
+    size = call.group.size()
+    if size == 1:
+        start(*tensors)
+    elif block := block_around(call):
         _divide_then_sum(call, only_start, tensors, block)
     else:
-        _sum_then_divide(call, start_and_wait, tensors)
+        pending = _sum(call, start, tensors, size)
+        plugin._each(plugin._wait_tensor, pending.totals)
+        pending.divide()
     return tensors[0]
 
 
@@ -78,42 +86,42 @@ def _functional(call: Call, start: _Start, inputs: Any) -> Any:
     size = call.group.size()
     if size == 1:
         return start(inputs)
-    block = block_around(call)
-    if block:
-        plugin._require_deferrable(inputs)
-        shares = plugin._each(lambda tensor: plugin._in_order(tensor / size), inputs)
-        block.copies.append(shares)
-        return start(shares)
-    plugin._require_numbers(inputs)
-    parts = plugin._summable(inputs)
-    totals = _wait_for(start(parts))
-    if _is_sender(call):  # as on NCCL, it gets its own values back
-        return inputs.clone(memory_format=torch.contiguous_format)
-    means = [
-        plugin._divide(total, size).to(tensor.dtype)
-        for total, tensor in zip(plugin._listed(totals), call.results, strict=True)
-    ]
-    return plugin._unlisted(means, like=inputs)
+    if block := block_around(call):
+        return plugin._divide_then_sum_functional(start, inputs, size, block)
+
+    def average(given: Any) -> Any:
+        parts = plugin._each(plugin._summable, given)
+        totals = plugin._listed(start(parts))
+        means = plugin._means_of(totals, given, parts, size, _has_streams(call))
+        return plugin._unlisted(means, like=given)
+
+    return average(inputs) if "scatter" in call.collective else plugin._once_each(average, inputs)
 
 
-def _wait_for(results: Any) -> Any:
-    return plugin._each(torch.ops._c10d_functional.wait_tensor.default, results)
+def _has_streams(call: Call) -> bool:
+    return plugin._has_streams(call.backend_name, call.device_type)
 
 
-def _sum_then_divide(call: Call, send: _Start, tensors: list[Any]) -> None:
+def _sum(call: Call, send: _Start, tensors: list[Any], size: int) -> plugin._Sum:
+    divisor = _quick_divisor(call.results[0], size)
+    if len(tensors) == 1:
+        return plugin._sum(send, tensors[0], divisor, _is_sender(call))
+    return plugin._sum_into(send, tensors[0], tensors[1], divisor)
+
+
+def _quick_divisor(tensor: torch.Tensor, size: int) -> Any:
+    """torch would make a tensor of a Python number at each division, which on the CPU takes longer than dividing."""
+    is_plain = type(tensor) is torch.Tensor and tensor.is_cpu and tensor.layout == torch.strided
+    return _as_tensor(size) if is_plain and tensor.dtype == torch.float32 else size
+
+
+@functools.cache
+def _as_tensor(size: int) -> torch.Tensor:
+    return torch.tensor(size, dtype=torch.float32, device="cpu")
+
+
+def _divide_then_sum(call: Call, send: _Start, tensors: list[Any], block: plugin._Block) -> Any:
     size = call.group.size()
-    if size == 1:
-        send(*tensors)
-    elif len(tensors) == 1:
-        plugin._sum_then_divide(send, tensors[0], size, _is_sender(call))
-    else:
-        plugin._sum_then_divide_into(send, tensors[0], tensors[1], size)
-
-
-def _divide_then_sum(call: Call, send: _Start, tensors: list[Any], block: plugin._Block | None) -> Any:
-    size = call.group.size()
-    if size == 1:
-        return send(*tensors)
     if len(tensors) == 1:
         return plugin._divide_then_sum(send, tensors[0], size, _is_sender(call), block)
     return plugin._divide_then_sum_into(send, tensors[0], tensors[1], size, block)
@@ -158,7 +166,7 @@ def _is_sender(call: Call) -> bool:
 
 def _destination(call: Call) -> Any:
     """Return the rank in the group that gets the result of a `reduce`."""
-    for name in ("root_rank", "root", "dst"):  # the operator's, the method's and the functional operator's
+    for name in ("root_rank", "root"):  # the operator's and the method's
         if name in call.arguments:
             return call.arguments[name]
     if hasattr(call.op, "rootRank"):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from .. import plugin
-from ..errors import printable
+from ..errors import GuardError, printable
 from . import callers, interception, resend
 from .calls import Call
 
@@ -20,6 +20,10 @@ _ADVICE = {
     "avgfix plugin": "To avoid it, set AVGFIX_MODE=emulate",
 }
 _REWRITE = "To rewrite it, run `avgfix apply` on that package"
+_LOST_FACTOR = (
+    "avgfix: use SUM here, or for FSDP2 run `avgfix apply`. "
+    "The gloo of torch 2.8 returns the plain sum for a reduce-scatter with PREMUL_SUM"
+)
 
 # It gets: whether the guard caught the AVG, the collective, and the `via`, path and line of the caller.
 Listener = Callable[[bool, str, str, str, int], None]
@@ -36,8 +40,9 @@ class _Request(NamedTuple):
         if mode != "auto":
             return mode == "emulate"
         if self.backends:
-            return backend in self.backends
-        return not plugin._is_nccl(backend)
+            # A torchcomms mesh does not say which library is behind it, and SUM is right for all.
+            return backend in self.backends or backend == "torchcomm"
+        return not plugin._keeps_native(mode, backend)
 
 
 _requests: list[_Request] = []
@@ -48,7 +53,7 @@ _thread = threading.local()
 
 
 def cover(backends: Iterable[str], error: type[Exception] | None, quiet: bool) -> None:
-    """Guard these backends, or with none all but NCCL. If there is an `error`, raise it in the place of an AVG."""
+    """Guard these backends, or with none the default ones. If there is an `error`, raise it in the place of an AVG."""
     interception.start(_meet)
     request = _Request(frozenset(backends), error, quiet)
     if request not in _requests:
@@ -65,9 +70,14 @@ def watch(listener: Listener) -> None:
 
 def _meet(call: Call) -> Any:
     requests = _requests_for(call)
+    if call.is_premul_sum:
+        if requests and _would_lose_its_factor(call):
+            raise GuardError(_LOST_FACTOR)
+        return call.run(call.arguments)
     if not requests:
         return _let_through(call)
-    _tell_listeners(call, is_guarded=True)
+    if _listeners:
+        _tell_listeners(call, is_guarded=True)
     for request in requests:
         if request.error:
             raise request.error(_message(call, "was stopped by the strict guard"))
@@ -77,11 +87,16 @@ def _meet(call: Call) -> Any:
     return resend.as_sum(call)
 
 
+def _would_lose_its_factor(call: Call) -> bool:
+    """Later releases of gloo raise by themselves."""
+    return call.backend_name == "gloo" and "scatter" in call.collective and plugin._torch_release() < (2, 9)
+
+
 def _requests_for(call: Call) -> list[_Request]:
     if not _requests or not call.results:
         return []
     mode = plugin._mode()
-    backend = plugin._backend_name(call.group, call.device_type)
+    backend = call.backend_name
     while _unchecked_names:
         name = _unchecked_names.pop()
         if name != backend and name not in dist.Backend.backend_list:

@@ -38,7 +38,7 @@ def _place(buffer, shape, layout, offset=1):
 
 
 def places(program, rank):
-    """Return the inputs and the outputs. Those of a functional collective get a copy of its results."""
+    """Return the inputs and the outputs."""
     position = program.members.index(rank) if rank in program.members else 0
     shape, layout, count = program.shape, program.layout, program.count
     input_shape = (len(program.members) * shape[0], *shape[1:]) if program.is_scatter else shape
@@ -54,8 +54,6 @@ def places(program, rank):
         return inputs, [_place(index, shape, layout, 1 + position * math.prod(shape)) for index in range(count)]
     if program.is_scatter:
         return inputs, [_place(count + index, shape, layout) for index in range(count)]
-    if program.is_functional:
-        return inputs, [_place(count + index, place.shape, "contiguous") for index, place in enumerate(inputs)]
     return inputs, inputs
 
 
@@ -85,19 +83,15 @@ def _ranges(dtype):
     return [(max(limits.min, -9), 9), (limits.min // room, limits.max // room)]
 
 
-def divides_first(program):
-    return program.timing != "sync" or (program.is_functional and program.cure != "guard")
-
-
 def allowed_errors(program):
     """Return the starts of the documented errors that a member may get."""
     errors = []
     if program.dtype == "bool":
         errors.append("TypeError: Cannot average a tensor of dtype torch.bool")
-    if program.timing == "sync":
+    if not program.block:
         return errors
     if program.dtype in INTEGERS:
-        errors.append(f"TypeError: Cannot average torch.{program.dtype} asynchronously or in a coalescing block")
+        errors.append(f"TypeError: Cannot average torch.{program.dtype} in a coalescing block")
     if program.layout == "gaps":
         errors.append("ValueError: Cannot average a view with gaps")
     if program.aliasing == "overlapping":
@@ -150,7 +144,7 @@ def _bound(program, values):
     """Two additions and a division each round by half an epsilon at most, and each division may underflow."""
     info = torch.finfo(getattr(torch, program.dtype))
     smallest = info.smallest_normal * info.eps
-    divisions = len(values) if divides_first(program) else 1
+    divisions = len(values) if program.block else 1
     once = 2 * info.eps * sum(map(abs, values)) / len(values) + divisions * smallest / 2
-    is_averaged_again = program.aliasing != "none" and program.collective == "all_reduce" and program.timing == "sync"
+    is_averaged_again = program.aliasing != "none" and program.collective == "all_reduce" and not program.block
     return 2 * once if is_averaged_again else once

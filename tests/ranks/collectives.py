@@ -41,8 +41,8 @@ def check_views():
     assert_close(transposed, grid.t() * MEAN)
     all_reduce_avg((whole := mine(6))[::2])
     assert whole.tolist() == [MEAN, RANK + 1] * 3
-    with pytest.raises(ValueError, match="gaps"):
-        all_reduce_avg(whole[::2], async_op=True)
+    all_reduce_avg((whole := mine(6))[::2], async_op=True).wait()
+    assert whole.tolist() == [MEAN, RANK + 1] * 3
 
 
 def check_both_spellings_of_avg():
@@ -72,7 +72,7 @@ def check_fp16_extremes():
         scatter(tensor.zero_(), extremes.repeat(SIZE), AVG)
         assert torch.equal(tensor, extremes)
     all_reduce_avg(tensor, async_op=True).wait()
-    assert_close(tensor, torch.tensor([60000, 0], dtype=torch.float16))  # the documented loss
+    assert torch.equal(tensor, extremes)
 
 
 def check_integers():
@@ -83,8 +83,10 @@ def check_integers():
     for dtype, value in ((torch.uint8, 200), (torch.int16, 30000), (torch.int8, 127)):
         all_reduce_avg(tensor := torch.tensor([value], dtype=dtype))
         assert tensor.item() == value
-    with pytest.raises(TypeError, match="asynchronously"):
-        all_reduce_avg(tensor, async_op=True)
+    all_reduce_avg(tensor, async_op=True).wait()
+    with pytest.raises(TypeError, match="coalescing block"), dist._coalescing_manager():
+        all_reduce_avg(tensor)
+    dist.distributed_c10d._world.pg_coalesce_state.clear()  # torch leaves the block open
     with pytest.raises(TypeError, match="bool"):
         all_reduce_avg(torch.ones(1, dtype=torch.bool))
     assert tensor.item() == 127
@@ -179,6 +181,15 @@ def check_the_choice_follows_the_tensors_device():
         holds(tensor, (RANK + 1) / (1 if expected == AVG or group else SIZE))
 
 
+def check_amds_nccl_gets_sum():
+    table = dist.distributed_c10d._world.pg_backend_config
+    with mock.patch.dict(table, {dist.group.WORLD: "cpu:nccl"}), mock.patch.object(torch.version, "hip", "7.0.0"):
+        for mode, expected in [("auto", dist.ReduceOp.SUM), ("native", AVG)]:
+            with mock.patch.dict(os.environ, AVGFIX_MODE=mode), ops_sent() as sent:
+                all_reduce_avg(mine(2))
+            assert sent == [expected]
+
+
 def check_keywords_are_passed_on():
     calls = {
         "all_reduce": lambda op, **extra: plugin.safe_all_reduce(mine(2), op, **extra),
@@ -264,6 +275,25 @@ def check_torch_compile():
             torch._dynamo.reset()  # there a graph keeps its first op, with torch's own all_reduce too
         either(tensor := mine(2), op)
         holds(tensor, expected)
+
+
+def check_a_compiled_call_on_one_float64():
+    """The compiler takes such a tensor for a number. Each of these calls breaks the graph before the division."""
+
+    def in_a_block(tensor):
+        with dist._coalescing_manager():
+            all_reduce_avg(tensor)
+
+    results = []
+    for call in (
+        in_a_block,
+        lambda tensor: plugin.safe_all_reduce_coalesced([tensor], AVG),
+        lambda tensor: plugin.safe_reduce(tensor, 0, AVG),
+    ):
+        torch._dynamo.reset()
+        torch.compile(call, backend="aot_eager")(tensor := mine(dtype=torch.float64))
+        results.append(tensor.item())
+    assert RANK != 0 or results == pytest.approx([MEAN] * 3)
 
 
 def check_compiled_gradients_are_eager_ones():

@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, fully_shard, register_fsdp_forward_method
+from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard, register_fsdp_forward_method
 
 from avgfix import plugin
 from avgfix.plugin import set_force_sum_reduction_for_comms as force_sum
@@ -20,6 +20,9 @@ from tests.support.tensors import MEAN, RANK, RELEASE, SIZE, TOTAL
 
 FLAT = init_device_mesh("cpu", (SIZE,))
 UNSHARDED = init_device_mesh("cpu", (SIZE, 1), mesh_dim_names=("replicate", "shard"))
+MESHES = [FLAT, UNSHARDED]
+if SIZE == 4:
+    MESHES.append(init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard")))
 
 
 class Layer(torch.nn.Module):
@@ -47,10 +50,7 @@ def is_forced(module):
 
 
 def check_layer_by_layer():
-    meshes = [FLAT, UNSHARDED]
-    if SIZE == 4:
-        meshes.append(init_device_mesh("cpu", (2, 2), mesh_dim_names=("replicate", "shard")))
-    for mesh in meshes:
+    for mesh in MESHES:
         model = Layer(Layer(), Layer())
         for module in (*model.inner, model):
             assert force_sum(fully_shard(module, mesh=mesh)) is module
@@ -107,6 +107,42 @@ def check_a_divide_factor_is_applied_once():
         assert gradients(model, "score") == {TOTAL / 8}, order
 
 
+def seen_by_a_hook(model, steps):
+    """Return what a hook sees, and the gradient once it has added 100 to that."""
+    seen = []
+
+    def hook(gradient):
+        seen.append(gradient[0].item())
+        gradient.add_(100)
+
+    actions = {
+        "helper": force_sum,
+        "hook": lambda model: model.set_all_reduce_hook(hook),
+        "factor": lambda model: model.set_gradient_divide_factor(8),
+        "own flag": lambda model: model.set_force_sum_reduction_for_comms(True),
+    }
+    for step in steps:
+        actions[step](model)
+    return gradients(model), seen
+
+
+def check_a_hook_sees_the_mean():
+    for mesh in MESHES:
+        for steps in itertools.permutations(["helper", "hook", "helper"]):
+            assert seen_by_a_hook(fully_shard(Layer(), mesh=mesh), steps) == ({MEAN + 100}, [MEAN]), steps
+        for steps in itertools.permutations(["helper", "hook", "factor"]):
+            assert seen_by_a_hook(fully_shard(Layer(), mesh=mesh), steps) == ({TOTAL / 8 + 100}, [TOTAL / 8]), steps
+
+
+def check_a_hook_sees_what_it_saw_where_fsdp2_sums_anyway():
+    """There the stock call runs on this backend too, and is the reference."""
+    for steps in itertools.permutations(["helper", "hook", "own flag"]):
+        assert seen_by_a_hook(fully_shard(Layer(), mesh=FLAT), steps)[1] == [TOTAL], steps
+    for policy in (MixedPrecisionPolicy(reduce_dtype=torch.float16), MixedPrecisionPolicy(torch.float16)):
+        stock, patched = (fully_shard(Layer(), mesh=FLAT, mp_policy=policy) for _ in range(2))
+        assert seen_by_a_hook(patched, ["helper", "hook"]) == seen_by_a_hook(stock, ["hook"])
+
+
 def check_the_flag_can_be_set_again():
     assert gradients(force_sum(force_sum(fully_shard(Layer(), mesh=UNSHARDED)))) == {MEAN}
 
@@ -137,7 +173,7 @@ def check_replicate():
 
 
 def check_which_releases_divide_twice():
-    """If this fails, torch has changed, and the plugin's `_dividing_once` needs a fresh look."""
+    """If this fails, torch has changed, and the plugin's `_ForcedSum` needs a fresh look."""
     model = fully_shard(Layer(), mesh=UNSHARDED)
     model.set_force_sum_reduction_for_comms(True)
     model.set_gradient_divide_factor(8)
@@ -152,6 +188,11 @@ def check_nccl_is_left_alone():
     for backend, mode, expected in [("nccl", "auto", False), ("nccl", "emulate", True), ("gloo", "native", False)]:
         with serving(backend), mock.patch.dict(os.environ, AVGFIX_MODE=mode):
             assert is_forced(force_sum(fully_shard(Layer(), mesh=FLAT))) is expected
+
+
+def check_amds_nccl_is_forced():
+    with serving("nccl"), mock.patch.object(torch.version, "hip", "7.0.0"):
+        assert is_forced(force_sum(fully_shard(Layer(), mesh=FLAT)))
 
 
 def check_a_torch_without_the_flag():

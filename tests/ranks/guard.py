@@ -71,6 +71,24 @@ def check_nccl_is_guarded_only_by_name():
             assert not reaches_the_backend()
 
 
+def check_amds_nccl_is_guarded_by_default():
+    with mock.patch.object(dist, "get_backend_config", lambda group: "cpu:nccl"):
+        with mock.patch.object(torch.version, "hip", "7.0.0"):
+            assert not reaches_the_backend()
+        assert reaches_the_backend()
+
+
+def check_a_torchcomms_mesh_is_guarded_under_any_name():
+    with mock.patch.object(dist, "get_backend_config", lambda group: "cpu:torchcomm"), scopes("xccl"):
+        assert not reaches_the_backend()
+
+
+def check_a_factor_is_never_dropped_in_silence():
+    if BACKEND == "gloo":
+        with pytest.raises(RuntimeError, match="PREMUL_SUM"):
+            dist.reduce_scatter_tensor(mine(1), mine(SIZE), dist._make_nccl_premul_sum(0.5))
+
+
 def check_strict():
     with scopes(strict=True):
         guard.install()  # a later, lenient call does not weaken it
@@ -203,10 +221,9 @@ def check_the_methods_of_groups_and_backends():
         group.reduce(first := mine(2), 2, AVG).wait()
         group.reduce(second := mine(2), root=2, op=AVG).wait()
         holds(torch.cat([first, second]), MEAN if RANK == 2 else RANK + 1)
-        with pytest.raises(TypeError, match="asynchronously"):  # as it is for torch, if the call does not say
-            group.allreduce([mine(2, dtype=torch.int64)], AVG)
-        group.allreduce([tensor := mine(2, dtype=torch.int64)], waiting).wait()
-        holds(tensor, MEAN)
+        for how in (AVG, waiting):
+            group.allreduce([tensor := mine(2, dtype=torch.int64)], how).wait()
+            holds(tensor, MEAN)
         group.reduce_scatter(output := torch.zeros(2), [mine(2)] * SIZE, AVG).wait()
         holds(output, MEAN)
     WORLD.reduce_scatter(input=[mine(2)] * SIZE, output=output.zero_(), op=AVG).wait()

@@ -6,10 +6,12 @@ The differential test draws the ordinary programs. These are the cases that it c
 import contextlib
 import gc
 import itertools
+import threading
 import time
 import types
 import weakref
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -20,9 +22,10 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from avgfix import guard, plugin
 from tests import xccl_rules
-from tests.support.tensors import AVG, MEAN, RANK, SIZE, holds, mine
+from tests.support.tensors import AVG, MEAN, RANK, RELEASE, SIZE, holds, mine
 
 CPU = torch.device("cpu")
+SUM = dist.ReduceOp.SUM
 STRICT = xccl_rules.new_group()
 ADDRESSES_ONLY = xccl_rules.new_group(keeps_tensors=False)
 NAMES = ("all_reduce", "all_reduce_coalesced", "reduce", "reduce_scatter_tensor")
@@ -32,9 +35,13 @@ OPERATORS = torch.ops._c10d_functional
 guard.install(quiet=True)
 
 
-def nothing_was_freed_early_or_kept():
-    dist.all_reduce(mine(1), group=STRICT)
+def nothing_is_pending():
+    dist.all_reduce(mine(1))  # the guard lets go of its last Work here
     gc.collect()
+
+
+def nothing_was_freed_early_or_kept():
+    nothing_is_pending()
     assert xccl_rules.take_stock() == (0, 0)
 
 
@@ -56,6 +63,12 @@ def check_the_backend_has_the_rules():
         dist.reduce(mine(2), 0, group=STRICT)
     dist.all_reduce(kept := mine(2), group=STRICT)
     assert xccl_rules.take_stock() == (2, 2) and kept[0] == 6  # each buffer counts as an input and as an output
+    with raw_block(ADDRESSES_ONLY, CPU):
+        work = dist.all_reduce(image := mine(1, 2, 2, 2).to(memory_format=torch.channels_last), SUM, STRICT, True)
+        work.wait()
+        holds(image, RANK + 1)
+    assert [work.is_completed(), work.is_completed()] == [False, True]
+    holds(work.get_future().value()[0], 6)
 
 
 def check_one_rank_reaches_the_limit_on_recompiling():
@@ -97,6 +110,32 @@ def check_a_synchronous_call_copies_only_what_it_must():
         holds(torch.cat([*first, second, part]), MEAN)
 
 
+def check_an_asynchronous_reduce_scatter_makes_no_copy():
+    for cure, dtype in itertools.product(CURES, (torch.float32, torch.bfloat16)):
+        part, whole = mine(1, dtype=dtype), mine(SIZE, dtype=dtype)
+        xccl_rules.take_stock()
+        cure.reduce_scatter_tensor(part, whole, AVG, STRICT, async_op=True).wait()
+        nothing_is_pending()
+        assert xccl_rules.take_stock() == (0, 2)  # a copy would be gone by now
+        holds(part, MEAN)
+
+
+def check_a_devices_work_is_finished_and_follows_no_false_future():
+    for cure, group in itertools.product(CURES, (STRICT, ADDRESSES_ONLY)):
+        work = cure.all_reduce(tensor := mine(2, 3).t(), AVG, group, async_op=True)
+        assert work.is_completed() and work.wait(timedelta(seconds=1))
+        holds(work.get_future().value()[0], MEAN)
+        holds(tensor, MEAN)
+        holds(cure.all_reduce_coalesced([mine(2)], AVG, group, async_op=True).value()[0], MEAN)
+
+
+def check_a_devices_future_knows_the_device():
+    """There is no device here, so a meta tensor stands for one, and torch's future is only watched."""
+    with mock.patch.object(torch.futures, "Future") as future:
+        plugin._FinishedWork([torch.ones(1, device="meta")])
+    future.assert_called_once_with(devices=[torch.device("meta")])
+
+
 def check_tensors_that_touch_or_share_one_element():
     for cure in CURES:
         whole = mine(3, 4)
@@ -104,9 +143,9 @@ def check_tensors_that_touch_or_share_one_element():
         holds(whole, MEAN)
         for flat, step in ((mine(12), 1), (mine(12), -1)):
             overlapping = [flat[:6].reshape(2, 3), flat[5:]][::step]
-            with pytest.raises(ValueError, match="overlap"):
-                cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT, async_op=True)
-            cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT)
+            with dist._coalescing_manager(STRICT), pytest.raises(ValueError, match="overlap"):
+                cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT)
+            cure.all_reduce_coalesced(overlapping, op=AVG, group=STRICT, async_op=True).wait()
             holds(flat, MEAN)
         flat = mine(9)
         within = [flat[1:1], flat[6:], flat[:3], flat[3:6], flat[4:5], flat[8:], flat[:1]]
@@ -155,12 +194,31 @@ def check_a_block_that_mixes_the_helpers_and_torchs_avg_is_refused():
         dist.distributed_c10d._world.pg_coalesce_state.clear()  # torch leaves the block open
 
 
-def check_a_block_on_one_group_does_not_defer_another():
+def check_torchs_queue_on_one_group_does_not_defer_another():
     for cure in CURES:
-        for block in (dist._coalescing_manager(STRICT), raw_block(STRICT, CPU)):
-            with block:
-                cure.all_reduce(tensor := mine(2, dtype=torch.int64), op=AVG, group=ADDRESSES_ONLY)
-                holds(tensor, MEAN)
+        with dist._coalescing_manager(STRICT):
+            cure.all_reduce(tensor := mine(2, dtype=torch.int64), op=AVG, group=ADDRESSES_ONLY)
+            holds(tensor, MEAN)
+
+
+def check_a_devices_block_defers_every_group_of_that_backend():
+    for block in (dist._coalescing_manager(STRICT, CPU), raw_block(STRICT, CPU)):
+        with block:
+            dist.all_reduce(deferred := mine(2), AVG, ADDRESSES_ONLY)
+            with raw_block(ADDRESSES_ONLY, CPU):
+                dist.reduce_scatter_tensor(part := mine(1), mine(SIZE), AVG, ADDRESSES_ONLY)
+            dist.all_reduce(still_deferred := mine(2), AVG, ADDRESSES_ONLY)
+            dist.all_reduce(on_gloo := mine(2, dtype=torch.int64), AVG)
+            holds(on_gloo, MEAN)
+        holds(torch.cat([deferred, part, still_deferred]), MEAN)
+
+
+def check_a_block_does_not_defer_another_thread():
+    with raw_block(STRICT, CPU):
+        arguments = (tensor := mine(2, dtype=torch.int64), AVG, ADDRESSES_ONLY)
+        (thread := threading.Thread(target=dist.all_reduce, args=arguments)).start()
+        thread.join()
+        holds(tensor, MEAN)
 
 
 def check_a_block_that_is_started_by_hand():
@@ -213,30 +271,44 @@ def check_the_operators_that_inductor_writes():
             holds(OPERATORS.wait_tensor(result), MEAN)
 
 
+def check_a_caller_in_c_plus_plus():
+    if RELEASE >= (2, 10):  # before that the guard does not see one
+        for group in (STRICT, dist.group.WORLD):
+            torch.ops.xccl_rules.average(group.boxed(), tensors := [mine(2, dtype=torch.float16) for _ in range(3)])
+            holds(torch.cat(tensors), MEAN)
+
+
 def check_a_functional_reduce():
     if hasattr(funcol, "reduce"):
-        holds(funcol.reduce(tensor := mine(2), 2, "avg", STRICT) + 0, MEAN if RANK == 2 else RANK + 1)
+        holds(funcol.reduce(tensor := mine(2), 2, "avg", STRICT) + 0, MEAN if RANK == 2 else 0)
         holds(tensor, RANK + 1)
 
 
-def check_the_copy_of_a_lazy_result_lives_until_the_wait():
-    xccl_rules.take_stock()
-    part = plugin.with_safe_avg(funcol.reduce_scatter_tensor)(mine(SIZE), "avg", 0, ADDRESSES_ONLY)
-    gc.collect()
-    holds(part + 0, MEAN)
-    assert xccl_rules.take_stock() == (0, 1)  # only the result
-
-
-def check_a_copy_lives_as_long_as_the_work():
-    for cure in CURES:
+def check_the_copies_of_a_block_live_as_long_as_its_manager():
+    for cure, device in itertools.product(CURES, (None, CPU)):
         xccl_rules.take_stock()
-        work = cure.reduce_scatter_tensor(part := mine(1), mine(SIZE), op=AVG, group=ADDRESSES_ONLY, async_op=True)
-        dist.all_reduce(mine(1), AVG, STRICT)
-        gc.collect()
-        work.wait()
+        with dist._coalescing_manager(ADDRESSES_ONLY, device, async_ops=True) as manager:
+            cure.reduce_scatter_tensor(part := mine(1), mine(SIZE), op=AVG, group=ADDRESSES_ONLY)
+        nothing_is_pending()
+        manager.wait()
         holds(part, MEAN)
-        del work, part
+        del manager, part
         nothing_was_freed_early_or_kept()
+
+
+def check_the_copy_in_a_compiled_graph_lives_until_the_wait():
+    def plain(part, whole):
+        plugin.safe_reduce_scatter_tensor(part, whole, AVG, ADDRESSES_ONLY)
+
+    def functional(part, whole):
+        part.copy_(plugin.with_safe_avg(funcol.reduce_scatter_tensor)(whole, "avg", 0, ADDRESSES_ONLY))
+
+    for call, compiler in itertools.product((plain, functional), ("eager", "aot_eager")):
+        torch._dynamo.reset()
+        part, whole = mine(1, dtype=torch.float16), mine(SIZE, dtype=torch.float16)
+        torch.compile(call, backend=compiler, fullgraph=True)(part, whole)
+        holds(part, MEAN)
+    torch._dynamo.reset()
 
 
 def check_fsdp2s_last_gradient_is_freed():
@@ -273,8 +345,9 @@ def check_a_write_to_a_view_reaches_its_base_on_xla():
         torch._functionalize_replace(tensor, torch._from_functional_tensor(tensor) * SIZE)
 
     base = torch._to_functional_tensor(torch.full((4,), 6.0))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dist, "all_reduce", sums_as_xla_does)
-        plugin.all_reduce_avg(base[:2], STRICT, async_op=True)
+    with mock.patch.object(dist, "all_reduce", sums_as_xla_does):
+        plugin.all_reduce_avg(base[:1], STRICT, async_op=True)
+        with dist._coalescing_manager(STRICT):
+            plugin.all_reduce_avg(base[1:2], STRICT)
     torch._sync(base)
     assert torch._from_functional_tensor(base).tolist() == [6.0] * 4

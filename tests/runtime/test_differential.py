@@ -10,15 +10,20 @@ from tests.differential import programs, run_programs
 def test_every_rank_gets_the_mean_or_a_documented_error():
     failures, tally = run_programs(0, 500)
     assert not failures, "\n".join(failures[:10])
-    assert tally["outcome: the mean"] > 350
+    assert tally["outcome: the mean"] > 400
     drawn = {
         "backend": programs.BACKENDS,
         "cure": programs.CURES,
         "members": programs.GROUPS,
-        "collective": [*programs.IN_PLACE, *programs.SCATTERS, *programs.FUNCTIONAL],
-        "timing": ["sync", "async", *programs.MANAGERS, *programs.RAW_BLOCKS],
+        "collective": [*programs.IN_PLACE, *programs.SCATTERS],
+        "block": ["", *programs.MANAGERS, *programs.RAW_BLOCKS],
         "dtype": [*programs.FLOATS, *programs.INTEGERS, "bool", "complex64"],
         "aliasing": ["same", "tied", "within", "overlapping", "in place"],
-        "compiled ranks": [1, 2],
+        "call": programs.CALLS,
+        "wait": programs.WAITS,
+        "order": programs.ORDERS,
+        "mode": ["inference", "inference throughout"],
+        "compiler": ["eager", "aot_eager"],
+        "ways of calling at once": [1, 2, 3],
     }
     assert [f"{name}: {value}" for name in drawn for value in drawn[name] if f"{name}: {value}" not in tally] == []

@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from tests.support.processes import environment, run
+from tests.support.packages import old_release
+from tests.support.processes import environment, forked, run
 from tests.support.programs import STAND_IN
 from tests.support.trees import write
 
@@ -41,6 +42,21 @@ import torch, torch.distributed as dist, avgfix.guard
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 avgfix.guard.install(strict=True)
 """
+AFTER_REVISION_4 = """
+import os, torch, torch.distributed as dist
+import avgfix.guard, old.avgfix.guard
+
+dist.init_process_group("gloo")
+old.avgfix.guard.install("gloo")
+avgfix.guard.install("xccl", quiet=True)
+old.avgfix.guard.install("hccl", quiet=True)
+tensor = torch.tensor([2.0 + 4 * dist.get_rank()])
+if work := dist.all_reduce(tensor, dist.ReduceOp.AVG, async_op=dist.get_rank() == 0):
+    work.wait()
+assert tensor.item() == 4
+dist.barrier()
+os._exit(0)
+"""
 
 
 @pytest.mark.parametrize(
@@ -70,3 +86,25 @@ def test_it_imports_no_analysis_and_reaches_spawned_ranks(tmp_path):
 @pytest.mark.slow
 def test_it_still_stands_in_an_exit_handler():
     assert "<string>:3: AVG in all_reduce was stopped" in run([sys.executable, "-c", AT_EXIT]).stderr
+
+
+@pytest.mark.slow
+def test_it_takes_over_from_a_guard_of_revision_4(tmp_path):
+    old_release("146918b", tmp_path / "old")
+    write(tmp_path, {"job.py": AFTER_REVISION_4})
+    assert run([*forked(2), "-m", "job"]).stderr.count("job.py:9: AVG in all_reduce is sent as SUM") == 2
+
+
+@pytest.mark.slow
+def test_it_names_a_guard_of_revision_3(tmp_path):
+    both = f"""
+import sys
+sys.path.insert(0, {str(old_release("5953511", tmp_path / "old"))!r})
+{INSTALL}()
+del sys.path[0]
+for name in [name for name in sys.modules if name.startswith("avgfix")]:
+    del sys.modules[name]
+{INSTALL}()
+"""
+    said = run([sys.executable, "-c", both], expect=1).stderr
+    assert f"upgrade the avgfix guard in {tmp_path}/old/avgfix/" in said and "revision 3" in said

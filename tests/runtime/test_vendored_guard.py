@@ -58,7 +58,7 @@ def test_audit_counts_each_avg_once(vendors):
 def test_a_copy_is_clean_and_is_never_refreshed_in_part(vendors):
     avgfix("check", "acme", "--strict")
     plugin = vendors / "acme/avgfix/plugin.py"
-    plugin.write_text(plugin.read_text().replace("plugin: revision 4", "plugin: revision 3"))
+    plugin.write_text(plugin.read_text().replace("plugin: revision 5", "plugin: revision 3"))
     before = snapshot("acme")
     assert [item["advice"] for item in report(vendors, "acme")["findings"]] == ["copy all the files of the guard again"]
     avgfix("apply", "acme")

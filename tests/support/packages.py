@@ -9,7 +9,7 @@ from tests.support import ROOT
 from tests.support.processes import commit_all, git, run
 from tests.support.trees import write
 
-OLD_RELEASES = {"73fb191": 1, "7e7b63d": 2, "5953511": 3}  # each with the revision of its plugin
+OLD_RELEASES = {"73fb191": 1, "7e7b63d": 2, "5953511": 3, "146918b": 4}  # each with the revision of its plugin
 
 
 class Venv:

@@ -1,10 +1,10 @@
 // A CPU backend that is as strict as xccl and NCCL, where gloo is forgiving. gloo carries the data.
 //
-// - It refuses every op but SUM, and every tensor that is not contiguous.
+// - It refuses every op but SUM, and every tensor that is neither contiguous nor `channels_last`.
 // - A synchronous call returns no Work and keeps no tensor.
-// - An asynchronous call runs as late as it may, and keeps its tensors only until then.
-//   Made with `keeps_tensors` off it keeps just their addresses, as FlagCX does.
-// - A call inside a coalescing block runs when the block has ended.
+// - An asynchronous call runs as late as it may, and keeps its tensors only until then. Its future holds its outputs.
+//   Made with `keeps_tensors` off it is as FlagCX: it keeps just their addresses, and its future follows nothing.
+// - A coalescing block belongs to the thread. It defers the calls of every group, and no wait inside it runs them.
 // - The tensors of a batch are summed one after another, so memory that two of them share is summed twice.
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 #include <torch/library.h>
@@ -60,9 +60,11 @@ struct Transfer {
 struct Stream {
   c10::intrusive_ptr<c10d::Backend> gloo;
   std::deque<Transfer> pending;
+  int64_t enqueued = 0;
+  int64_t finished = 0;
 
-  void drain() {
-    for (; !pending.empty(); pending.pop_front()) {
+  void run_up_to(int64_t count) {
+    for (; finished < count && !pending.empty(); pending.pop_front(), finished++) {
       const Transfer& transfer = pending.front();
       Tensors parts;
       for (const Address& input : transfer.inputs) parts.push_back(input.memory());
@@ -72,26 +74,57 @@ struct Stream {
       if (transfer.is_written) output.copy_(total[0].narrow(0, transfer.offset, output.numel()));
     }
   }
+
+  void drain() { run_up_to(enqueued); }
 };
+
+// The coalescing block of this thread. Its transfers reach their streams when the outermost block has ended.
+struct Block {
+  int depth = 0;
+  std::vector<std::pair<std::shared_ptr<Stream>, Transfer>> transfers;
+  std::vector<std::shared_ptr<Stream>> synchronous;  // the streams of its synchronous calls
+
+  void launch() {
+    for (auto& [stream, transfer] : transfers) stream->pending.push_back(std::move(transfer));
+    transfers.clear();
+  }
+};
+
+thread_local Block block;
 
 class LateWork : public c10d::Work {
  public:
-  explicit LateWork(std::shared_ptr<Stream> stream) : stream_(std::move(stream)) {}
+  LateWork(std::shared_ptr<Stream> stream, Tensors outputs, bool has_a_true_future)
+      : stream_(std::move(stream)),
+        count_(stream_->enqueued),
+        outputs_(std::move(outputs)),
+        has_a_true_future_(has_a_true_future) {}
 
   bool wait(std::chrono::milliseconds) override {
-    stream_->drain();
+    stream_->run_up_to(count_);
+    synchronize();
     return true;
   }
 
+  // The device gets on while the host polls.
+  bool isCompleted() override {
+    bool was_completed = stream_->finished >= count_;
+    stream_->run_up_to(count_);
+    return was_completed;
+  }
+
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
-    stream_->drain();
+    if (has_a_true_future_) stream_->run_up_to(count_);
     auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
-    future->markCompleted(Tensors{});
+    future->markCompleted(outputs_);
     return future;
   }
 
  private:
   std::shared_ptr<Stream> stream_;
+  int64_t count_;
+  Tensors outputs_;
+  bool has_a_true_future_;
 };
 
 class XcclRules : public c10d::Backend {
@@ -102,10 +135,15 @@ class XcclRules : public c10d::Backend {
   const std::string getBackendName() const override { return "xccl"; }
   bool supportsCoalescing() const override { return true; }
 
-  void startCoalescing() override { is_in_block_ = true; }
+  void startCoalescing() override { block.depth++; }
 
   WorkPtr endCoalescing() override {
-    is_in_block_ = false;
+    if (--block.depth == 0) {
+      block.launch();
+      for (auto& stream : std::exchange(block.synchronous, {})) {
+        if (stream != stream_) stream->drain();
+      }
+    }
     return finish(was_async_);
   }
 
@@ -165,27 +203,46 @@ class XcclRules : public c10d::Backend {
     TORCH_CHECK(options.reduceOp == c10d::ReduceOp::SUM, "The backend refuses every op but SUM");
     Tensors all = inputs;
     all.push_back(output);
-    for (const at::Tensor& tensor : all) TORCH_CHECK(tensor.is_contiguous(), "The backend needs contiguous tensors");
+    for (const at::Tensor& tensor : all) {
+      TORCH_CHECK(tensor.is_contiguous(tensor.suggest_memory_format()), "The backend needs contiguous tensors");
+    }
     Tensors kept = options.asyncOp && keeps_tensors_ ? all : Tensors{};
-    stream_->pending.push_back({{inputs.begin(), inputs.end()}, Address(output), offset, is_written, kept});
+    if (!kept.empty()) outputs_.push_back(output);
+    block.transfers.push_back({stream_, {{inputs.begin(), inputs.end()}, Address(output), offset, is_written, kept}});
+    stream_->enqueued++;
+    if (block.depth == 0) block.launch();
   }
 
   WorkPtr finish(bool is_async) {
     was_async_ = is_async;
-    if (is_async) return c10::make_intrusive<LateWork>(stream_);
-    if (!is_in_block_) stream_->drain();
+    Tensors outputs = std::exchange(outputs_, {});
+    if (is_async) return c10::make_intrusive<LateWork>(stream_, outputs, keeps_tensors_);
+    if (block.depth == 0) stream_->drain();
+    else block.synchronous.push_back(stream_);
     return nullptr;
   }
 
   std::shared_ptr<Stream> stream_;
+  Tensors outputs_;  // of the call that is being made
   bool keeps_tensors_;
-  bool is_in_block_ = false;
   bool was_async_ = false;
 };
 
 void take_over(const c10::intrusive_ptr<c10d::ProcessGroup>& group, bool keeps_tensors) {
   c10::intrusive_ptr<c10d::Backend> backend = c10::make_intrusive<XcclRules>(group->getBackend(at::kCPU), keeps_tensors);
   group->setBackend(at::kCPU, c10d::ProcessGroup::BackendType::CUSTOM, backend);
+}
+
+// A caller in C++, which starts all its AVGs before it waits for any.
+void average(const c10::intrusive_ptr<c10d::ProcessGroup>& group, Tensors tensors) {
+  c10d::AllreduceOptions options;
+  options.reduceOp = c10d::ReduceOp::AVG;
+  std::vector<WorkPtr> works;
+  for (const at::Tensor& tensor : tensors) {
+    Tensors one{tensor};
+    works.push_back(group->allreduce(one, options));
+  }
+  for (const WorkPtr& work : works) work->wait();
 }
 
 // Since the last call: how many buffers were freed before their collective ran, and how many are still alive.
@@ -199,5 +256,6 @@ std::tuple<int64_t, int64_t> take_stock() {
 
 TORCH_LIBRARY(xccl_rules, library) {
   library.def("take_over", take_over);
+  library.def("average", average);
   library.def("take_stock", take_stock);
 }

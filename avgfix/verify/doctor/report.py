@@ -46,7 +46,8 @@ def _how_helpers_fare(diagnosis: Diagnosis) -> str:
 
 
 def _passes_for_nccl(diagnosis: Diagnosis) -> bool:
-    return diagnosis.helper == PLUGIN and "nccl" in re.split("[:,]", diagnosis.backend)
+    is_nccl = "nccl" in re.split("[:,]", diagnosis.backend) and "ROCm" not in diagnosis.versions
+    return diagnosis.helper == PLUGIN and is_nccl
 
 
 def _if_helpers_fail(diagnosis: Diagnosis) -> str:

@@ -18,6 +18,8 @@ def versions(torch: Any, device: str) -> dict[str, str]:
     found["system"] = f"{platform.system()} {platform.machine()}"
     if runtime := getattr(torch.version, device, None):
         found[device] = str(runtime)
+    if torch.version.hip:
+        found["ROCm"] = str(torch.version.hip)
     if oneccl := _oneccl_version():
         found["oneCCL"] = oneccl
     with suppress(Exception):  # a CPU has no name, and a failed case can leave a device unable to give one
