@@ -20,7 +20,7 @@ RULE = Rule(
     code="AVG001",
     title="all_reduce with AVG",
     why="Some backends abort on `ReduceOp.AVG`, and some return a wrong number without a word. `all_reduce_avg` keeps "
-    "the native AVG on NCCL, and uses SUM and a division everywhere else.",
+    "the native AVG on NVIDIA's NCCL, and uses SUM and a division everywhere else.",
     example="""\
  import torch.distributed as dist
 

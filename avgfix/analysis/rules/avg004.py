@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from avgfix.analysis.findings import Level
-from avgfix.analysis.rules import op_names, sources
+from avgfix.analysis.rules import hidden_blocks, op_names, sources
 from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, near_a_loss, sinks
 from avgfix.analysis.rules.rule import Hit, Rule
@@ -31,6 +31,7 @@ def find(scan: Scan) -> Iterator[Hit]:
         hits += map(_at_loss, journey.losses)
         hits += _at_source(scan, journey)
     hits += _handed_on(scan)
+    hits += (Hit(*place, hidden_blocks.MESSAGE, hidden_blocks.ADVICE) for place in hidden_blocks.hidden_helpers(scan))
     return _one_for_each_place(hits)
 
 
@@ -59,7 +60,10 @@ def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:
     if named.is_rewritable:
         return
     call = named.argument.call
-    if not named.callee.endswith("Partial"):
+    if named.is_hidden:
+        message = hidden_blocks.MESSAGE
+        advice = hidden_blocks.ADVICE
+    elif not named.callee.endswith("Partial"):
         message = f"AVG can be passed to `{spelling(named.argument.callee)}`, for which no helper fits"
         advice = _DIVIDE
     elif not is_only_looked_at(scan.references, named.module, call):
@@ -133,7 +137,8 @@ RULE = Rule(
     code="AVG004",
     title="AVG that cannot be rewritten safely",
     why="It is an error where AVG is handed to another library, or goes where no helper fits: an autograd collective, "
-    '`Partial("avg")`, a `ProcessGroup` method, or a `_coalescing_manager` block with more than one op. Use SUM and '
+    '`Partial("avg")`, a `ProcessGroup` method, or a coalescing block that has several ops or that the helpers cannot '
+    "see. Use SUM and "
     "divide. It is a warning where AVG is lost, and then every collective in that package whose op is not known gets "
     "its helper. If the line is safe, add `# avgfix: ignore[AVG004]` and the reason.",
     example="""\

@@ -22,9 +22,10 @@ def find(scan: Scan) -> Iterator[Hit]:
 RULE = Rule(
     code="AVG006",
     title="A functional collective whose op can be AVG",
-    why='Functional collectives take the op by name. `with_safe_avg` turns "avg" into a division and "sum", keeps it '
-    'on NCCL, and passes every other op through. Where the package has the string "avg" or the name `AVG` anywhere, '
-    "every such call whose op is not known is reported.",
+    why='Functional collectives take the op by name. `with_safe_avg` turns "avg" into "sum" and a division, keeps it '
+    "on NVIDIA's NCCL, and passes every other op through. "
+    'Where the package has the string "avg" or the name `AVG` anywhere, every such call whose op is not known is '
+    "reported.",
     example="""\
  import torch.distributed._functional_collectives as funcol
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.project.triggers import attribute_store
+from avgfix.analysis.rules import hidden_blocks
 from avgfix.analysis.rules.averages import journeys
 from avgfix.analysis.rules.coalescing import shares_one_op
 from avgfix.analysis.rules.op_values import possible_ops
@@ -110,6 +111,8 @@ def _sink(scan: Scan, module: Module, argument: Argument, collective: Collective
     if not shares_one_op(scan, module, argument):
         message = "AVG is in a `_coalescing_manager` block whose ops may differ, and torch sends the first op for all"
         obstacle = Obstacle(message, "give each op a block of its own")
+    elif hidden_blocks.is_hidden(scan, argument.call, collective):
+        obstacle = Obstacle(hidden_blocks.MESSAGE, hidden_blocks.ADVICE)
     elif not (is_one and (is_sure or assignments)):
         message = f"AVG is passed to `{spelling(callee)}`, which may not always be the same collective of torch's"
         obstacle = Obstacle(message, USE_HELPERS)

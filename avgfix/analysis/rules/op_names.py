@@ -6,6 +6,7 @@ import ast
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from avgfix.analysis.rules import hidden_blocks
 from avgfix.analysis.rules.averages import journeys
 from avgfix.analysis.rules.op_values import possible_ops
 from avgfix.analysis.rules.scan import Scan
@@ -23,7 +24,8 @@ class NamedOp(NamedTuple):
     argument: Argument
     callee: str  # its dotted name
     is_written: bool  # "avg" is in sight of the call
-    is_rewritable: bool  # the callee is nothing but a functional collective
+    is_rewritable: bool  # the callee is nothing but a functional collective, and it is not hidden
+    is_hidden: bool  # it stands in a block that the helpers cannot see
 
 
 def near_an_avg(scan: Scan) -> list[Place]:
@@ -42,8 +44,9 @@ def named_ops(scan: Scan) -> list[NamedOp]:
         # Where it is not known which argument is the op, only a visible "avg" counts.
         may_be_avg = "avg" in ops or (signature is not None and None in ops)
         if may_be_avg and (signature is None or names.may_be_the_op(argument, signature)):
-            is_rewritable = scan.resolver.is_surely(module, argument.callee, names.functional)
-            found[argument.call] = NamedOp(module, argument, callee, "avg" in ops, is_rewritable)
+            is_hidden = signature is not None and hidden_blocks.is_hidden(scan, argument.call, signature)
+            is_rewritable = not is_hidden and scan.resolver.is_surely(module, argument.callee, names.functional)
+            found[argument.call] = NamedOp(module, argument, callee, "avg" in ops, is_rewritable, is_hidden)
     return list(found.values())
 
 

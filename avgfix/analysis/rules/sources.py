@@ -13,7 +13,7 @@ from avgfix.analysis.semantic.values import Defined, External, Place, Unknown, V
 from avgfix.analysis.syntax.nodes import base_of, constant_of, last_name, spelling, text_of
 from avgfix.analysis.torch_api import names, triggers
 
-TRIGGERS = (triggers.AVG, *triggers.OP_ENUM)
+TRIGGERS = (triggers.AVG, *triggers.OP_ENUM, triggers.COALESCING)
 _ENUM_NAMES = ("ReduceOp", "RedOpType")
 _PATH_TO_AVG = re.compile(r"(?:\w+[.:])*(?:ReduceOp|RedOpType)\.AVG")
 # What leads from the class to a table of its members.

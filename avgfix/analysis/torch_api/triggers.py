@@ -13,6 +13,8 @@ OP_ENUM = (
 )
 PREMUL_SUM = (Trigger(b"PREMUL_SUM", b""), Trigger(b"_premul_sum", b""))
 
+COALESCING = Trigger(b"_coalescing", rb"_start_coalescing|_coalescing_manager")
+
 # ---- Functions that take their op by name ----
 
 _FUNCTIONAL_NAMES = b"|".join(collective.name.encode() for collective in table.FUNCTIONAL_COLLECTIVES)
