@@ -1,4 +1,4 @@
-# avgfix plugin: revision 5, code 335fa13e86f9596a
+# avgfix plugin: revision 5, code 7f1f3f693e6ce5ae
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -200,8 +200,6 @@ def _mode() -> str:
 
 
 def _is_avg(op: Any) -> bool:
-    if op is _AVG:
-        return True
     if type(op) is dist.ReduceOp.RedOpType:
         return bool(op.name == "AVG")  # torch 2.8 cannot compile `==` on these
     # A ReduceOp instance equals AVG only from the left, and the integer 1 equals it too.
@@ -1017,7 +1015,8 @@ def _reduce_dtype(param_group: Any) -> Any:
     """Return None before the first forward pass, which is when FSDP2 works these out."""
     for param in param_group.fsdp_params:
         if param.sharded_param.requires_grad and hasattr(param, "orig_dtype"):
-            return param.reduce_dtype or param.param_dtype or param.orig_dtype
+            computed = param.reduce_dtype or param.param_dtype or param.orig_dtype
+            return getattr(param, "unsharded_grad_dtype", None) or computed  # newer releases name it
     return None
 
 

@@ -134,11 +134,20 @@ def check_a_hook_sees_the_mean():
             assert seen_by_a_hook(fully_shard(Layer(), mesh=mesh), steps) == ({TOTAL / 8 + 100}, [TOTAL / 8]), steps
 
 
+def check_a_hook_sees_the_mean_in_mixed_precision():
+    for policy in (MixedPrecisionPolicy(torch.bfloat16), MixedPrecisionPolicy(torch.float16, torch.float32)):
+        model = fully_shard(Layer(), mesh=FLAT, mp_policy=policy)
+        assert seen_by_a_hook(model, ["helper", "hook"]) == ({MEAN + 100}, [MEAN])
+
+
 def check_a_hook_sees_what_it_saw_where_fsdp2_sums_anyway():
     """There the stock call runs on this backend too, and is the reference."""
     for steps in itertools.permutations(["helper", "hook", "own flag"]):
         assert seen_by_a_hook(fully_shard(Layer(), mesh=FLAT), steps)[1] == [TOTAL], steps
-    for policy in (MixedPrecisionPolicy(reduce_dtype=torch.float16), MixedPrecisionPolicy(torch.float16)):
+    for policy in (
+        MixedPrecisionPolicy(reduce_dtype=torch.float16),
+        MixedPrecisionPolicy(torch.float16, torch.float16),
+    ):
         stock, patched = (fully_shard(Layer(), mesh=FLAT, mp_policy=policy) for _ in range(2))
         assert seen_by_a_hook(patched, ["helper", "hook"]) == seen_by_a_hook(stock, ["hook"])
 
