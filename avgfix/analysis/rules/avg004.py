@@ -1,9 +1,9 @@
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Level
 from avgfix.analysis.rules import hidden_blocks, op_names, sources
 from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, near_a_loss, sinks
+from avgfix.analysis.rules.operators import gets_no_avg_of_its_own
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.rules.torch_calls import handed_on
@@ -21,24 +21,24 @@ def find(scan: Scan) -> Iterator[Hit]:
     hits = []
     for sink in scan.shared(sinks):
         if sink.obstacle:
-            level: Level = "error" if sink.is_reached else "warning"
-            hits.append(Hit(sink.module, sink.argument.call, *sink.obstacle, level=level))
+            hits.append(Hit(sink.module, sink.argument.call, *sink.obstacle))
     for named in scan.shared(op_names.named_ops):
         hits += _at_named_op(scan, named)
     for journey in scan.shared(journeys):
         hits += _misplaced(journey)
         hits += map(_at_exit, journey.exits)
-        hits += map(_at_loss, journey.losses)
         hits += _at_source(scan, journey)
     hits += _handed_on(scan)
     hits += (Hit(*place, hidden_blocks.MESSAGE, hidden_blocks.ADVICE) for place in hidden_blocks.hidden_helpers(scan))
+    # A loss comes last, since any other hit at its place says more.
+    for journey in scan.shared(journeys):
+        hits += map(_at_loss, journey.losses)
     return _one_for_each_place(hits)
 
 
 def _one_for_each_place(hits: list[Hit]) -> Iterator[Hit]:
-    """Keep the first error at each place, or else the first warning."""
     places = set()
-    for hit in sorted(hits, key=lambda hit: hit.level == "warning"):
+    for hit in hits:
         if hit.where not in places:
             places.add(hit.where)
             yield hit
@@ -73,8 +73,8 @@ def _at_named_op(scan: Scan, named: op_names.NamedOp) -> Iterator[Hit]:
         return
     if named.is_written or names.functional(named.callee):
         yield Hit(named.module, call, message, advice)
-    else:
-        yield Hit(named.module, call, f"this op is not known, and {message}", advice, level="warning")
+    elif not gets_no_avg_of_its_own(scan, named.module, named.argument):
+        yield Hit(named.module, call, f"this op is not known, and {message}", advice)
 
 
 def _misplaced(journey: Journey) -> Iterator[Hit]:
@@ -91,7 +91,7 @@ def _at_exit(fact: Fact) -> Hit:
     module, _, name = fact.callee.rpartition(".")
     if name in helper_names():
         message = f"AVG is passed to `{name}` of {module}, which is not the configured helper"
-        return Hit(fact.module, fact.node, message, f"pass `--helper {module}`", level="warning")
+        return Hit(fact.module, fact.node, message, f"pass `--helper {module}`")
     return Hit(fact.module, fact.node, f"AVG {_cause(fact)}, which avgfix cannot rewrite", USE_HELPERS)
 
 
@@ -101,10 +101,10 @@ def _at_loss(fact: Fact) -> Hit:
     else:
         message = f"this value may be AVG, and `check` cannot follow it: it {_cause(fact)}"
     advice = (
-        "make sure that it reaches no collective of another library, then suppress this finding. "
+        "make sure that it reaches no collective of another library, then add `# avgfix: ignore[AVG004]`. "
         "`apply` takes care of the collectives in this package"
     )
-    return Hit(fact.module, fact.node, message, advice, level="warning")
+    return Hit(fact.module, fact.node, message, advice)
 
 
 def _cause(fact: Fact) -> str:
@@ -136,11 +136,10 @@ def _at_source(scan: Scan, journey: Journey) -> Iterator[Hit]:
 RULE = Rule(
     code="AVG004",
     title="AVG that cannot be rewritten safely",
-    why="It is an error where AVG is handed to another library, or goes where no helper fits: an autograd collective, "
-    '`Partial("avg")`, a `ProcessGroup` method, or a coalescing block that has several ops or that the helpers cannot '
-    "see. Use SUM and "
-    "divide. It is a warning where AVG is lost, and then every collective in that package whose op is not known gets "
-    "its helper. If the line is safe, add `# avgfix: ignore[AVG004]` and the reason.",
+    why="AVG is handed to another library, or is lost where `check` cannot follow it, or goes where no helper fits: "
+    'an autograd collective, `Partial("avg")`, a `ProcessGroup` method, or a coalescing block that has several ops or '
+    "that the helpers cannot see. Use SUM and divide. Where AVG is lost, every collective in that package whose op is "
+    "not known also gets its helper. If the line is safe, add `# avgfix: ignore[AVG004]` and the reason.",
     example="""\
  import torch.distributed as dist
 

@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Level
+from avgfix.analysis.findings import Action
 from avgfix.analysis.rules import sharding
 from avgfix.analysis.rules.force_sum import State
 from avgfix.analysis.rules.rule import Hit, Rule, fix
@@ -21,16 +21,14 @@ def find(scan: Scan) -> Iterator[Hit]:
                 message = f"`{name}` leaves FSDP2 to reduce this module's gradients with AVG"
             else:
                 message = f"`{name}` may be FSDP2's, which reduces gradients with AVG. If not, the fix does nothing"
-            is_another_librarys = provider is sharding.Provider.LIBRARY and scan.resolver.names(module, call.func)
-            level: Level = "warning" if is_another_librarys else "error"
             fixes = (fix(Action.FOLLOW, module, call, FORCE_SUM),)
-            yield Hit(module, call, message, f"call `{FORCE_SUM}` on it", fixes, level)
+            yield Hit(module, call, message, f"call `{FORCE_SUM}` on it", fixes)
         elif state is State.OFF:
             message = f"`{name}` is followed by a call that can turn force-sum off, and FSDP2 then reduces with AVG"
             yield Hit(module, call, message, f"remove that call of `{FORCE_SUM}`, or pass it True")
         elif state is State.DELEGATED:
             message = f"`{name}` is followed by a `{FORCE_SUM}` that is not the configured helper's"
-            yield Hit(module, call, message, "name its module with `--helper`", level="warning")
+            yield Hit(module, call, message, "name its module with `--helper`")
 
 
 def _name_of(call: ast.Call) -> str:

@@ -1,7 +1,7 @@
 import ast
 from collections.abc import Iterator
 
-from avgfix.analysis.findings import Action, Fix, Level
+from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.rules import sharding
 from avgfix.analysis.rules.force_sum import State, is_imported_as
 from avgfix.analysis.rules.rule import Hit, Rule, fix
@@ -22,13 +22,12 @@ def find(scan: Scan) -> Iterator[Hit]:
         calls = [fact for fact in calls if shards.settings[fact.node].state is not State.ON]
         if _has_a_known_use(item) and not (calls or item.escapes):
             continue
-        level: Level = "error" if item.provider is sharding.Provider.TORCH else "warning"
         outer = module.parent[node]
         is_delegated = calls and all(shards.settings[fact.node].state is State.DELEGATED for fact in calls)
         has_other_wrapper = isinstance(outer, ast.Call) and is_imported_as(scan.resolver, module, outer.func, _WRAPPER)
         if is_delegated or has_other_wrapper:
             message = "force-sum is left to a function that has a helper's name, but is not the configured helper"
-            yield Hit(module, node, message, "name its module with `--helper`", level="warning")
+            yield Hit(module, node, message, "name its module with `--helper`")
             continue
         fixes = _fixes(scan, item, calls)
         if not fixes:
@@ -37,7 +36,7 @@ def find(scan: Scan) -> Iterator[Hit]:
             advice = f"hand on `{_WRAPPER}(...)` instead"
         else:
             advice = f"call `{FORCE_SUM}` after each call of it"
-        yield Hit(module, node, _MESSAGE, advice, fixes, level)
+        yield Hit(module, node, _MESSAGE, advice, fixes)
 
 
 def _has_a_known_use(item: sharding.HandOn) -> bool:

@@ -37,7 +37,7 @@ def find(scan: Scan) -> Iterator[Hit]:
             yield Hit(module, node, _MESSAGE, _ADVICE)
         elif use in (Use.PASSED, Use.LOST):
             message = "the method that sets force-sum is handed on, and could be passed False"
-            yield Hit(module, node, message, "call it here, with True", level="warning")
+            yield Hit(module, node, message, "call it here, with True")
 
 
 RULE = Rule(

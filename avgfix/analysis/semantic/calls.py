@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from avgfix.analysis.semantic import storage, tables
+from avgfix.analysis.semantic import autograd, storage, tables
 from avgfix.analysis.semantic.arguments import Argument, arguments_of, parameters_for
 from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost, passed
 from avgfix.analysis.semantic.references import References, TooCommonError
@@ -42,7 +42,10 @@ def receive(references: References, module: Module, call: ast.Call, node: ast.AS
             argument = argument._replace(keyword=key)
         held = tables.taken_out(held)
     callees = references.resolver.values(module, argument.callee) or UNKNOWN
-    if attribute_read(argument.callee) and not all(isinstance(callee, External) for callee in callees):
+    if forwards := autograd.forwards_behind(references, module, argument.callee):
+        for forward in forwards:
+            yield from _into_function(references, module, argument, held, forward)
+    elif attribute_read(argument.callee) and not all(isinstance(callee, External) for callee in callees):
         yield from _into_method(references, module, argument, held)
     else:
         for callee in in_order(callees):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from avgfix.analysis.semantic import tables
+from avgfix.analysis.semantic import autograd, tables
 from avgfix.analysis.semantic.facts import ITERATED, Carry, Events, Fact, Held, Use, lost
 from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.reflection import reflection_on_object, reflection_on_scope
@@ -49,6 +49,9 @@ def read_variable(references: References, module: Module, binding: ast.AST, held
 
 def set_attribute(references: References, module: Module, receiver: ast.expr, name: str, held: Held) -> Events:
     yield Fact(Use.STORED, module, receiver, held, attribute=name)
+    if (readers := autograd.context_readers(references, module, receiver, name)) is not None:
+        yield from (Carry(*reader, held) for reader in readers)
+        return
     owners = references.origins(module, receiver)
     if any(isinstance(owner, External) for owner in owners):
         yield lost(module, receiver, held, f"is stored as `{name}` in another library's object")
