@@ -10,7 +10,9 @@ from collections.abc import Iterator
 LEDGER = ".made-by-avgfix.json"  # it marks a folder of patched copies
 SHARED_FOLDERS = ("recipe", "examples", "tests", "scripts")
 SITE_FOLDERS = ("site-packages", "dist-packages")
-_PROJECT_MARKERS = (".git", "pyproject.toml", "setup.py")
+_PROJECT_MARKERS = (".git", "pyproject.toml")
+_USES_A_BUILD_TOOL = re.compile(rb"\b(?:setuptools|distutils|skbuild)\b")
+_DEFINES_SOMETHING = re.compile(rb"^(?:def|class) ", re.MULTILINE)
 _MAX_GAP = 3  # folders without __init__.py between a file and its package
 _REFUSES_IMPORT = re.compile(rb"^raise (?:ModuleNotFound|Import)Error\b", re.MULTILINE)
 
@@ -50,7 +52,17 @@ def torch_around(path: str) -> str | None:
 
 
 def is_project_root(folder: str) -> bool:
-    return any(os.path.exists(os.path.join(folder, marker)) for marker in _PROJECT_MARKERS)
+    has_a_marker = any(os.path.exists(os.path.join(folder, marker)) for marker in _PROJECT_MARKERS)
+    return has_a_marker or _has_a_setup_script(folder)
+
+
+def _has_a_setup_script(folder: str) -> bool:
+    """An ordinary module may be named setup.py too."""
+    code = _start_of(os.path.join(folder, "setup.py"))
+    if code is None:
+        return False
+    is_like_a_module = os.path.exists(os.path.join(folder, "__init__.py")) or _DEFINES_SOMETHING.search(code)
+    return bool(_USES_A_BUILD_TOOL.search(code)) or not is_like_a_module
 
 
 def folders_of_copies(path: str) -> list[str]:
@@ -128,9 +140,15 @@ class Layout:
 
 def _refuses_import(init: str) -> bool:
     """Tell whether an __init__.py is there only to forbid imports, as in folders of scripts."""
-    try:
-        with open(init, "rb") as file:
-            data = file.read(65536)
-    except OSError:
-        return False
+    data = _start_of(init) or b""
     return b"raise " in data and bool(_REFUSES_IMPORT.search(data))  # the first test is much quicker
+
+
+def _start_of(path: str) -> bytes | None:
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return file.read(65536)
+    except OSError:
+        return b""
