@@ -66,6 +66,8 @@ class _Command(CodemodCommand):
             if data != given:
                 raise SkipFile("nothing to change, and LibCST would not print this file back as it is")
             return tree
+        if saved is not None and (os.path.islink(path) or os.stat(path).st_nlink > 1):
+            raise SkipFile("run `avgfix apply` on this file: it is a link, and LibCST's runner would write through it")
         after = planner.changes[0].after
         parsed = cst.parse_module(after)
         parts = {part.name: getattr(parsed, part.name) for part in fields(parsed) if part.init}

@@ -1,11 +1,14 @@
 """The commands for LibCST's runner, on trees in memory."""
 
+import os
+
 import libcst as cst
-from libcst.codemod import CodemodContext, CodemodTest
+import pytest
+from libcst.codemod import CodemodContext, CodemodTest, parallel_exec_transform_with_prettyprint
 
 from avgfix.analysis.rules.registry import RULES
 from avgfix.codemods.commands import AllReduceAvg, ForceSumReduction
-from tests.support.trees import sides, write
+from tests.support.trees import SITE, sides, write
 
 BOTH = """\
 -import torch.distributed as dist
@@ -72,3 +75,12 @@ def test_commands_chain_on_the_tree_that_they_are_given(tmp_path):
     assert tree.code.startswith(after) and (tmp_path / "m.py").read_text() == before + odd
     renamed = cst.parse_module(before).visit(Rename())
     assert "def train" in AllReduceAvg(CodemodContext(filename="m.py")).transform_module(renamed).code
+
+
+@pytest.mark.parametrize("make_link", [os.link, os.symlink])
+def test_the_runner_skips_a_link_and_says_so(make_link, tmp_path, capsys):
+    write(tmp_path, {"cache/m.py": SITE})
+    make_link("cache/m.py", "m.py")
+    result = parallel_exec_transform_with_prettyprint(AllReduceAvg, ["m.py"], jobs=1, format_code=False)
+    assert result.skips == 1 and "it is a link" in capsys.readouterr().err
+    assert (tmp_path / "cache/m.py").read_text() == SITE
