@@ -16,7 +16,7 @@ from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, is_within, upwards
 from avgfix.tree.records import Record, Records
 from avgfix.tree.stamp import COPY, helper_origins, read_stamp
-from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep
+from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep, uninterrupted
 from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes
 
 _COPY = f"{COPY}.py"
@@ -35,10 +35,13 @@ def _opened(homes: set[str]) -> Iterator[tuple[dict[str, UndoRecord], Records]]:
         undos = {home: UndoRecord(home) for home in sorted(homes)}
         for undo in undos.values():
             sweep(_folders_written(undo, records))
-        yield undos, records
-        for undo in undos.values():
-            with suppress(OSError):
-                os.rmdir(undo.folder)  # succeeds only if the record is gone
+        try:
+            yield undos, records
+        finally:  # after Ctrl-C too: once the files are restored, nothing may lead a later run to this folder
+            with uninterrupted():
+                for undo in undos.values():
+                    with suppress(OSError):
+                        os.rmdir(undo.folder)  # succeeds only if the record is gone
 
 
 def _folders_written(undo: UndoRecord, records: Records) -> Iterator[str]:

@@ -73,6 +73,13 @@ def test_ctrl_c_leaves_all_or_nothing(site):
     assert before in states and all(state in (before, after) for state in states)
 
 
+def test_ctrl_c_in_a_revert_leaves_no_empty_record(site):
+    root, before, after = site
+    avgfix("apply", root)
+    for state in interruptions(root, "revert", signal.SIGINT):
+        assert state in (before, after) and (root / "verl/.avgfix").exists() == (state == after)
+
+
 def test_a_write_that_fails_is_rolled_back(verl):
     before = snapshot(write(verl, {"z.py": SITE + "# " * 30_000}))
     inodes = [path.stat().st_ino for path in sorted(verl.rglob("*"))]
