@@ -55,19 +55,21 @@ def doctor(python: str | None, **options: Any) -> None:
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option("--ranks", type=click.IntRange(min=1), metavar="N", help="Fail unless N processes or more made a group.")
+@click.option(
+    "--ranks", type=click.IntRange(min=1), metavar="N", help="How many ranks run on this machine. [default: all]"
+)
 @_format_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
 def audit(command: tuple[str, ...], ranks: int | None, form: str) -> None:
     """Run a job, and list each AVG that reaches a process group.
 
     Exits with 0 if there was none, and with 1 if there was some. Exits with 2 if the job failed, a process could not
-    be watched, or there were fewer ranks than --ranks. Ending the job with Ctrl-C is no failure. With --format json,
+    be watched, or it did not see every rank. Ending the job with Ctrl-C is no failure. With --format json,
     the job's own output goes to standard error.
 
     \b
     Example:
-      avgfix audit --ranks 2 -- torchrun --nproc-per-node 2 train.py
+      avgfix audit -- torchrun --nproc-per-node 2 train.py
     """
     from avgfix.verify.audit import report
     from avgfix.verify.audit.job import audit as run

@@ -4,7 +4,7 @@ import re
 
 from tests.support.processes import AVGFIX
 
-AUDIT = [*AVGFIX, "audit", "--ranks=2", "--"]
+AUDIT = [*AVGFIX, "audit", "--"]
 SENDERS = [
     ("240", "reduce_scatter_tensor", "transformer_impl.py", " (via FSDP2)"),
     ("12", "all_reduce", "engine_workers.py", ""),

@@ -83,7 +83,7 @@ def test_an_existing_sitecustomize_still_runs(tmp_path):
     write(tmp_path, {"own/sitecustomize.py": "VALUE = 'mine'\n"})
     child = "import sitecustomize, sys; print(sitecustomize.VALUE, any('avgfix-audit' in path for path in sys.path))"
     job = ["sh", "-c", f'"$0" -c "{child}"; "$0" -c pass', sys.executable]
-    output = run([*AVGFIX, "audit", "--", *job], env=environment(paths=[tmp_path / "own"])).stdout
+    output = run([*AVGFIX, "audit", "--", *job], expect=2, env=environment(paths=[tmp_path / "own"])).stdout
     assert output.startswith("mine False\navgfix audit: watched 2 Python processes, of which 0 loaded torch and")
     assert "this proves nothing" in output
 
@@ -99,6 +99,18 @@ def test_with_ranks_a_job_that_made_no_group_fails():
 def test_ranks_counts_processes_and_not_groups():
     job = [sys.executable, "-c", f"{ONE_RANK}dist.new_group()"]
     assert "--ranks is 2, but only 1 of" in run([*AVGFIX, "audit", "--ranks=2", "--", *job], expect=2).stdout
+
+
+@pytest.mark.slow
+def test_a_group_with_ranks_elsewhere_needs_their_number_here():
+    one_of_four = """
+import torch.distributed as dist
+from torch.testing._internal.distributed.fake_pg import FakeStore
+dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=4)
+"""
+    job = ["--", sys.executable, "-c", one_of_four]
+    assert "only 1 of a group's 4 ranks were watched" in run([*AVGFIX, "audit", *job], expect=2).stdout
+    run([*AVGFIX, "audit", "--ranks=1", *job])
 
 
 def test_a_job_that_cannot_start():
@@ -118,7 +130,10 @@ def test_a_job_that_is_terminated_has_failed():
     assert interrupted(signal.SIGTERM) == ("The job failed (signal 15), so this covers only the part that ran.", 2)
 
 
-@pytest.mark.parametrize(("program", "status"), [("", 0), pytest.param(AVERAGES, 1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("program", "status"),
+    [("", 2), pytest.param(ONE_RANK, 0, marks=pytest.mark.slow), pytest.param(AVERAGES, 1, marks=pytest.mark.slow)],
+)
 def test_after_ctrl_c_the_exit_code_follows_what_was_found(program, status):
     last_line, exit_code = interrupted(signal.SIGINT, program)
     assert last_line.startswith("The job was stopped") and exit_code == status
@@ -139,7 +154,7 @@ def test_after_ctrl_c_the_exit_code_follows_what_was_found(program, status):
 def test_a_child_with_another_pythonpath_gets_the_probe_back_and_keeps_its_path(start, tmp_path):
     write(tmp_path, {"own/mine.py": "print('found')"})
     job = f"import os, shlex, subprocess, sys; child = [sys.executable, '-c', 'import mine']; {start}"
-    output = run([*AVGFIX, "audit", "--", sys.executable, "-c", job]).stdout
+    output = run([*AVGFIX, "audit", "--", sys.executable, "-c", job], expect=2).stdout
     assert output.startswith("found\navgfix audit: watched 2 Python processes")
 
 
@@ -149,12 +164,13 @@ def test_a_child_with_another_pythonpath_gets_the_probe_back_and_keeps_its_path(
 )
 def test_a_child_whose_options_shut_out_the_probe_fails_the_audit(flags, blamed):
     job = f"import subprocess, sys; subprocess.run([sys.executable, *{flags.split()}, '-c', 'pass', '-I'])"
-    errors = audit(sys.executable, "-c", job, expect=2 if blamed else 0)["errors"]
+    *errors, no_rank = audit(sys.executable, "-c", job, expect=2)["errors"]
+    assert no_rank.startswith("no rank was watched")
     assert [error.split("with ")[1].split(",")[0] for error in errors] == [blamed] * bool(blamed)
 
 
 @pytest.mark.slow
 def test_a_script_that_overwrites_pythonpath_fails_the_audit(tmp_path):
     write(tmp_path, {"job.py": AVERAGES})
-    [error] = audit("sh", "-c", f"export PYTHONPATH=.; {sys.executable} job.py; true", expect=2)["errors"]
+    error, _ = audit("sh", "-c", f"export PYTHONPATH=.; {sys.executable} job.py; true", expect=2)["errors"]
     assert "job.py` loaded torch without the probe" in error

@@ -41,13 +41,24 @@ class Audit:
     blind_spots: tuple[str, ...]  # why a process could not be watched
     calls: Counter[Call]  # those that reached a process group
     guarded: Counter[Call]  # those that the guard caught on the way
-    ranks: int  # how many processes must have made a group
+    ranks: int  # how many processes must have made a group, if the user has said so
+    seen_ranks: Counter[int]  # for each size of group, how many of its ranks were watched
 
     @property
     def shortfall(self) -> str | None:
-        if self.group_processes >= self.ranks:
+        """Say why the audit has not seen the whole job, and what to do."""
+        if self.group_processes < self.ranks:
+            return f"--ranks is {self.ranks}, but only {self.group_processes} of the watched processes made a group"
+        if not self.group_processes:
+            return "no rank was watched. Put `avgfix audit --` before the command that starts the ranks themselves"
+        incomplete = [size for size, seen in self.seen_ranks.items() if seen < size]
+        if self.ranks or not incomplete:
             return None
-        return f"--ranks is {self.ranks}, but only {self.group_processes} of the watched processes made a group"
+        size = max(incomplete)
+        return (
+            f"only {self.seen_ranks[size]} of a group's {size} ranks were watched. "
+            "Audit the others too and, if they run on other machines, say how many run on this one with --ranks N"
+        )
 
     @property
     def exit_code(self) -> int:
@@ -90,6 +101,7 @@ def audit(command: Sequence[str], *, ranks: int = 0, job_output_to_stderr: bool 
         calls=calls["avg"],
         guarded=calls["guarded"],
         ranks=ranks,
+        seen_ranks=Counter(int(event[2]) for event in events if event[0] == "rank"),
     )
 
 

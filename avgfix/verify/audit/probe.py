@@ -17,11 +17,13 @@ from typing import Any
 LOG = "events.log"
 CHILDREN = "_avgfix_children"  # the name of probe_children.py beside the copy
 GUARD = "_avgfix_audit"  # and that of the package which holds the files of the guard
+_PLACE = ("rank", "size")
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 
 _watched_torch: list[object] = []
 _marks: list[mmap.mmap] = []  # this file, mapped into memory to show from outside that the process is watched
 _group_makers: set[int] = set()
+_places: set[tuple[int, ...]] = set()  # each a process, its rank in a group, and that group's size
 
 
 def _log(*event: object) -> None:
@@ -37,7 +39,7 @@ def _log_an_avg(is_guarded: bool, collective: str, via: str, path: str, line: in
     _log("guarded" if is_guarded else "avg", collective, via, path, line)
 
 
-def _log_the_first_group(base: Any) -> None:
+def _log_the_groups(base: Any) -> None:
     original = base.__init__
 
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
@@ -45,6 +47,11 @@ def _log_the_first_group(base: Any) -> None:
         if os.getpid() not in _group_makers:
             _group_makers.add(os.getpid())
             _log("group")
+        # The numbers are taken from the arguments, since a subclass cannot answer before its own __init__ has run.
+        numbers = [item for item in (*args, *map(kwargs.get, _PLACE)) if isinstance(item, int)]
+        if len(numbers) == len(_PLACE) and (place := (os.getpid(), *numbers)) not in _places:
+            _places.add(place)
+            _log("rank", *numbers)
 
     base.__init__ = initialise
 
@@ -53,7 +60,7 @@ def _watch(torch: Any) -> None:
     try:
         if torch.distributed.is_available():
             importlib.import_module(f"{GUARD}.runtime.meeting").first_copy().watch(_log_an_avg)
-            _log_the_first_group(torch.distributed.ProcessGroup)
+            _log_the_groups(torch.distributed.ProcessGroup)
     except Exception as error:  # the job must run on, and the report must not look clean
         _log("blind", f"torch {torch.__version__}: {error}")
     else:
