@@ -1,4 +1,4 @@
-"""The Python API. The command line is a thin layer over these functions."""
+"""The Python API. The command line scans, plans, applies and reverts through it, and calls `runs/` for the rest."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Finding, Problem, Report
 from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError, ReadOnlyError
-from avgfix.runs.run import Plan, Run, require_no_errors, settings_of, work_of
+from avgfix.runs.run import Plan, require_no_errors, work_of
+from avgfix.runs.start import run_for
 from avgfix.runs.targets import Paths, opened
 from avgfix.tree.discovery import absolute
 
@@ -43,7 +44,7 @@ def scan(
 ) -> Report:
     """Report the sites in files, folders and wheels."""
     with opened(paths) as targets:
-        _, _, report = Run(targets, settings_of(targets, options), progress, search_path=search_path).scan()
+        _, _, report = run_for(targets, options, progress, search_path).scan()
     return report
 
 
@@ -52,7 +53,7 @@ def plan(
 ) -> Plan:
     """Work out the rewrite and check it, writing nothing. `search_path` is where else the helper module may be."""
     with opened(paths) as targets:
-        return Run(targets, settings_of(targets, options), progress, search_path=search_path).plan()
+        return run_for(targets, options, progress, search_path).plan()
 
 
 def apply(plan: Plan) -> None:
@@ -88,7 +89,10 @@ def revert(paths: Paths) -> Reverted:
 
 
 def installed(name: str, python: str | None = None) -> list[str]:
-    """Return the paths that `--installed` takes for a package or a distribution, without importing it."""
+    """Return the paths that `--installed` takes for a package or a distribution, without importing it.
+
+    Give the list as it is to `scan` or `plan`, which then also look at what else that interpreter would run.
+    """
     from avgfix.runs.environment import with_siblings
     from avgfix.tree.installed import find_installed
 

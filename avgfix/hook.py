@@ -173,7 +173,8 @@ def _plan(roots: list[str], options: Options) -> Plan:
         with opened(roots) as targets:
             settings = settings_for(roots, options)  # and none from the working folder, which is the job's
             codes = frozenset(code for code in settings.codes if not code.startswith("FIX"))  # those concern files
-            plan = Run(targets, replace(settings, codes=codes, helper=settings.helper or PLUGIN, header=None)).plan()
+            settings = replace(settings, codes=codes, helper=settings.helper or PLUGIN, header=None)
+            plan = Run(targets, settings, is_source_enough=True).plan()
     finally:
         if was_collecting:
             gc.enable()

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
-from mmap import ACCESS_READ, mmap
 
 from avgfix.analysis.findings import Finding, Site
 from avgfix.analysis.project.project import Project
@@ -16,9 +14,7 @@ from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.syntax.source import span_of
 from avgfix.analysis.syntax.suppressions import Suppressions, statement_lines
-from avgfix.analysis.torch_api import triggers
 from avgfix.errors import FileError
-from avgfix.tree.discovery import Files
 from avgfix.tree.layout import torch_around
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is done, and its total
@@ -107,15 +103,3 @@ def _finding(scan: Scan, rule: Rule, hit: Hit) -> Finding:
         advice=hit.advice,
         source_line=source.lines[span.line - 1].rstrip("\r\n"),
     )
-
-
-def unchecked(files: Files) -> Iterator[str]:
-    """Yield the notebooks and the sourceless bytecode that may hold a site."""
-    for path in sorted(files.unparsable):
-        with (
-            suppress(OSError, ValueError),
-            open(path, "rb") as file,
-            mmap(file.fileno(), 0, access=ACCESS_READ) as data,
-        ):
-            if any(all(data.find(word) >= 0 for word in words) for words in triggers.IN_ANY_FORMAT):
-                yield path

@@ -30,7 +30,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Problem:
-    """A file that may hold a site, and could not be read or parsed."""
+    """Something that may hold a site, and could not be checked."""
 
     path: str
     message: str
@@ -47,10 +47,23 @@ class Report:
     notes: tuple[str, ...] = ()
 
     def exit_code(self, strict: bool = False) -> int:
+        """Give the verdict, for every command and format. 0 means that all was checked, and no AVG is known of."""
         if self.errors:
             return 2
         fails = any(strict or finding.level == "error" for finding in self.findings)
         return 1 if fails else 0
+
+
+NOTHING = Report(0, (), ())
+
+
+def combined(*reports: Report) -> Report:
+    return Report(
+        sum(report.files_scanned for report in reports),
+        tuple(dict.fromkeys(finding for report in reports for finding in report.findings)),
+        tuple(dict.fromkeys(error for report in reports for error in report.errors)),
+        tuple(dict.fromkeys(note for report in reports for note in report.notes)),
+    )
 
 
 class Action(Enum):

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
@@ -19,7 +18,8 @@ from avgfix.config import suggestion
 from avgfix.errors import TREE_CHANGED, AvgfixError, printable
 from avgfix.report import text
 from avgfix.report.terminal import ProgressLine, plural
-from avgfix.runs.run import add_ignores, work_of
+from avgfix.runs.run import work_of
+from avgfix.runs.start import add_ignores
 
 if TYPE_CHECKING:
     from avgfix.tree.installed import Installed
@@ -108,11 +108,10 @@ def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str
     return api.Options(select=codes(select), ignore=codes(ignore), exclude=exclude or None, **others)
 
 
-def _plan(targets: Sequence[str], installed: Installed | None, options: api.Options) -> api.Plan:
+def _plan(targets: Sequence[str], options: api.Options) -> api.Plan:
     """Plan the rewrite, or exit with 2 if any file stands in its way."""
     with closing(ProgressLine(sys.stderr)) as progress:
-        plan = api.plan(targets, options, progress=progress, search_path=installed.search_path if installed else ())
-    output.say_notes(installed.notes if installed else ())
+        plan = api.plan(targets, options, progress=progress)
     output.say_problems(plan.after)
     if plan.after.errors:
         lasting = [problem for problem in plan.before.errors if problem.message != TREE_CHANGED]
@@ -135,8 +134,15 @@ def _outcome(plan: api.Plan, verb: str) -> str:
     return outcome
 
 
+def _left_once_applied(plan: api.Plan) -> list[api.Finding]:
+    """List them at the lines that they have now. One that only the change brings about has no such line."""
+    present = [finding for finding in plan.before.findings if not finding.fixable]
+    known = {(finding.path, finding.code) for finding in present}
+    return present + [finding for finding in plan.after.findings if (finding.path, finding.code) not in known]
+
+
 def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
-    output.say_findings((finding for finding in plan.before.findings if not finding.fixable), sys.stderr)
+    output.say_findings(_left_once_applied(plan), sys.stderr)
     print(_outcome(plan, "The patch fixes"), file=sys.stderr)
     sys.exit(plan.after.exit_code(strict))
 
@@ -160,7 +166,7 @@ def check(
 
     It writes nothing, unless --add-ignore is given.
 
-    Exits with 0 if it is clean, 1 if sites remain, and 2 if something could not be checked.
+    Exits with 0 if it knows of no AVG in what will run, 1 if sites remain, and 2 if something could not be checked.
 
     \b
     Examples:
@@ -173,39 +179,36 @@ def check(
         if paths or installed or add_ignore:
             raise click.UsageError("--environment goes with none of PATH, --installed and --add-ignore.")
         _check_environment(python, _options(**options), form, strict)
-    targets, found = _locate(paths, installed, python, _options(**options))
+    targets, _ = _locate(paths, installed, python, _options(**options))
     if add_ignore:
         done = add_ignores(targets, _options(**options))
         report = done.after
         added = len(done.before.findings) - len(done.after.findings)
         output.say_notes([f"suppressed {plural(added, 'finding')} in {plural(len(done.files), 'file')}"])
     else:
-        search_path = found.search_path if found else ()
         with closing(ProgressLine(sys.stderr)) as progress:
-            report = api.scan(targets, _options(**options), progress=progress, search_path=search_path)
+            report = api.scan(targets, _options(**options), progress=progress)
     if form == "text":
         output.say_findings(report.findings, sys.stdout)
-    _finish_check(report, found.notes if found else (), form, strict)
+    _finish_check(report, form, strict)
 
 
 def _check_environment(python: str | None, options: api.Options, form: str, strict: bool) -> NoReturn:
     from avgfix.report import environment
-    from avgfix.runs.environment import check_environment, combined
+    from avgfix.runs.environment import check_environment, whole_report
     from avgfix.tree.installed import EVERYTHING, find_installed
 
     installed = find_installed([EVERYTHING], python)
     with closing(ProgressLine(sys.stderr)) as progress:
         results = list(check_environment(installed, options, progress))
-    notes = installed.notes
-    if not installed.has_torch:
-        notes.append(f"{installed.python} has no torch. If it is not the one that trains, name that with --python")
+    report, around = whole_report(results, installed, options)
     if form == "text":
+        output.say_findings(around.findings, sys.stdout)
         print(environment.as_text(results, installed, _flags(installed, options.helper)))
-    _finish_check(combined(results), notes, form, strict, **environment.as_json_keys(results, installed))
+    _finish_check(report, form, strict, **environment.as_json_keys(results, installed))
 
 
-def _finish_check(report: api.Report, notes: Sequence[str], form: str, strict: bool, **json_keys: object) -> NoReturn:
-    report = replace(report, notes=(*notes, *report.notes))
+def _finish_check(report: api.Report, form: str, strict: bool, **json_keys: object) -> NoReturn:
     if form != "text":
         from avgfix.report import machine
 
@@ -249,10 +252,11 @@ def apply(
       avgfix apply path/to/verl --helper vendor.collectives
     """
     from avgfix.runs import deliver
+    from avgfix.tree.installed import InstalledPaths
 
     targets, found = _locate(paths, installed, python, _options(**options), is_copied=folder is not None)
     copies = {} if folder is None else deliver.whole_packages(targets, found)
-    plan = _plan(list(copies or targets), found, _options(**options))
+    plan = _plan(InstalledPaths(copies or targets, found), _options(**options))
     if diff:
         output.say_patch(plan.patch())
         _finish_unwritten(plan, strict)
@@ -260,7 +264,7 @@ def apply(
     if folder is None:
         api.apply(plan)
     else:
-        written = deliver.write_copies(work_of(plan), list(copies.values()), folder, found)
+        written = deliver.write_copies(work_of(plan), list(copies.values()), folder)
     output.say_findings(plan.after.findings, sys.stdout)
     for path in written:
         print(f"wrote {printable(path)}")
@@ -306,8 +310,8 @@ def patch(
     """
     from avgfix.runs.patches import advice
 
-    targets, found = _locate(paths, installed, python, _options(**options))
-    plan = _plan(targets, found, _options(**options))
+    targets, _ = _locate(paths, installed, python, _options(**options))
+    plan = _plan(targets, _options(**options))
     work = work_of(plan)
     if destination and destination != "-":
         output.write_file(destination, plan.patch(mbox=mbox))

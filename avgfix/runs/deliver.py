@@ -87,12 +87,13 @@ def _import_name(package: str, root: str | None, layout: Layout) -> str:
     return name
 
 
-def write_copies(work: Work, names: Sequence[str], folder: str, installed: Installed | None) -> list[str]:
+def write_copies(work: Work, names: Sequence[str], folder: str) -> list[str]:
     """Write a patched copy of each of a plan's targets, which have these import names. Return the copies' paths."""
     if not folder:
         raise AvgfixError("--to needs a folder")
     changed = {change.path: change.after for change in work.changes}
     targets = work.targets
+    installed = targets.installed
     roots = work.roots
     with opened([os.path.join(folder, "")]) as output:
         for path in changed:
@@ -113,7 +114,10 @@ def write_copies(work: Work, names: Sequence[str], folder: str, installed: Insta
                 written.append(wheels.write_patched(given, inside, absolute(folder), f"avgfix.{current_revision()}"))
             else:
                 origin = _origin(os.path.abspath(given), installed)
-                written.append(copies.write_copy(root, name.replace(".", os.sep), changed, absolute(folder), origin))
+                place = name.replace(".", os.sep)
+                is_installed = bool(installed or origin)
+                copy = copies.write_copy(root, place, changed, absolute(folder), origin, is_installed=is_installed)
+                written.append(copy)
         if installed:
             _require_imported_from(absolute(folder), names, installed.python)
         return list(map(output.display, written))

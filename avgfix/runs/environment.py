@@ -5,18 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress
-from avgfix.analysis.findings import Report
+from avgfix.analysis.findings import Report, combined
 from avgfix.analysis.torch_api import triggers
 from avgfix.config import Options
 from avgfix.runs.run import Run, settings_of
+from avgfix.runs.surroundings import surroundings
 from avgfix.runs.targets import opened
 from avgfix.tree.discovery import absolute, discover
 from avgfix.tree.finder import Package
-from avgfix.tree.installed import EVERYTHING, Installed, ask
+from avgfix.tree.installed import EVERYTHING, Installed, InstalledPaths, ask
 from avgfix.tree.layout import Layout, is_within
 
 _IMPORTED = re.compile(rb"(?m)^[ \t]*(?:from|import)[ \t]+(\w+)")
@@ -45,8 +46,8 @@ def check_environment(installed: Installed, options: Options, progress: Progress
 
 
 def _check(name: str, version: str, packages: list[Package], options: Options, installed: Installed) -> Checked:
-    with opened([package.path for package in packages]) as targets:
-        run = Run(targets, settings_of(targets, options), search_path=installed.search_path, may_be_empty=True)
+    with opened(InstalledPaths([package.path for package in packages], installed)) as targets:
+        run = Run(targets, settings_of(targets, options), may_be_empty=True)
         if any(map(_may_reach_torch, run.files.targets)) or run.files.errors:
             _, sites, report = run.scan()
         else:
@@ -66,19 +67,23 @@ def _check(name: str, version: str, packages: list[Package], options: Options, i
 def with_siblings(target: Installed, names: Sequence[str], options: Options, *, is_copied: bool = False) -> Installed:
     """Add the other packages of a distribution that was asked for by name, if they have findings. Name any others."""
     packages = list(target.packages)
-    notes = list(target.left_out)
+    left_behind = []
+    notes = list(target.notes)
     for sibling in target.siblings:
         if not _check(sibling.name, sibling.version, [sibling], options, target).report.exit_code(strict=True):
             continue
         can_be_taken = os.path.isdir(sibling.path) or not is_copied  # a copy cannot hold a lone module
-        if sibling in target.named_siblings(names) and can_be_taken:
+        is_asked_for = sibling in target.named_siblings(names)
+        if is_asked_for and can_be_taken:
             packages.append(sibling)
         else:
+            if is_asked_for:
+                left_behind.append(sibling)
             notes.append(
                 f"{sibling.name} was left out. It is a part of {sibling.distribution} too, and has findings: "
                 f"see them with `avgfix check --installed {sibling.name}`"
             )
-    return target._replace(packages=packages, left_out=notes)
+    return target._replace(packages=packages, notes=notes, left_behind=left_behind)
 
 
 def check_neighbours(target: Installed, copies: str | None, options: Options, progress: Progress) -> list[Checked]:
@@ -92,7 +97,7 @@ def check_neighbours(target: Installed, copies: str | None, options: Options, pr
     own = {package.name for package in (*target.packages, *target.siblings)}
     others = [item for item in everything.packages if item.name.partition(".")[0] in imported and item.name not in own]
     results = check_environment(everything._replace(packages=others), options, progress)
-    return [result for result in results if result.report.exit_code() == 1]
+    return [result for result in results if any(item.level == "error" for item in result.report.findings)]
 
 
 def _read(path: str) -> bytes:
@@ -108,11 +113,7 @@ def _may_reach_torch(path: str) -> bool:
     return any(trigger.is_in(data) for trigger in triggers.NEAR_TORCH)
 
 
-def combined(results: Iterable[Checked]) -> Report:
-    reports = [result.report for result in results]
-    return Report(
-        sum(report.files_scanned for report in reports),
-        tuple(dict.fromkeys(finding for report in reports for finding in report.findings)),
-        tuple(dict.fromkeys(error for report in reports for error in report.errors)),
-        tuple(dict.fromkeys(note for report in reports for note in report.notes)),
-    )
+def whole_report(results: Sequence[Checked], installed: Installed, options: Options) -> tuple[Report, Report]:
+    """Return the report on the whole environment, and the part of it that belongs to no distribution."""
+    around = surroundings(installed, options)
+    return combined(around, *(result.report for result in results)), around

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
-from avgfix.analysis.engine import Progress, analyse, unchecked
-from avgfix.analysis.findings import Finding, Problem, Report, Site
+from avgfix.analysis.engine import Progress, analyse
+from avgfix.analysis.findings import NOTHING, Finding, Problem, Report, Site, combined
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, Settings, settings_for
 from avgfix.errors import TREE_CHANGED, AvgfixError, FileError, failed_check
-from avgfix.runs.targets import Targets, opened
+from avgfix.runs.targets import Targets
+from avgfix.runs.unscanned import unscanned
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
-from avgfix.tree.layout import Layout, folders_of_copies, torch_around
+from avgfix.tree.layout import Layout, folders_of_copies, is_within, torch_around
 
 
 class Work(NamedTuple):
@@ -78,27 +79,35 @@ class Run:
         progress: Progress | None = None,
         *,
         search_path: Sequence[str] = (),
+        around: Report = NOTHING,
         may_be_empty: bool = False,
+        is_source_enough: bool = False,
     ) -> None:
-        """`search_path` is that of the interpreter which the targets are installed for."""
+        """`search_path` is where else the helper module may be. `around` is what else will run, beside the targets.
+
+        With `is_source_enough`, what avgfix does not scan is no error.
+        """
         self.targets = targets
         self.display = targets.display
         self.progress = progress
         self.layout = Layout()
         self.settings = settings
-        self.search_path = search_path
-        exclude = [*self.settings.exclude, *map(targets.inside_wheels, self.settings.exclude)]
-        files = discover(targets.paths, exclude, self.layout)
+        self.around = around
+        self.exclude = [*settings.exclude, *map(targets.inside_wheels, settings.exclude)]
+        files = discover(targets.paths, self.exclude, self.layout)
         self.files = files
+        self.search_path = search_path
+        if installed := targets.installed:
+            self.search_path = [*search_path, *installed.search_path]
+            files.installed_plugin = installed.plugin
+            files.is_confined = True
+        if not is_source_enough:
+            files.errors += unscanned(files, self.exclude)
         if not (files.targets or files.errors or may_be_empty):
             ending = " that is not excluded" if files.excluded else ""
             raise AvgfixError(f"no Python file found in {', '.join(targets.given)}{ending}")
-        causes = {
-            "links to a folder outside the target, and was not followed. Name it to scan it": files.unfollowed_links,
-            "may hold a site, and was not checked: avgfix reads only .py files": unchecked(files),
-            "is torch itself, and was left out": files.torches,
-        }
-        self.notes = [f"{self.display(path)} {cause}" for cause, paths in causes.items() for path in sorted(paths)]
+        self._stale: list[Finding] | None = None
+        self.notes = [f"{self.display(path)} is torch itself, and was left out" for path in sorted(files.torches)]
 
     def scan(self, overlay: Mapping[str, bytes] | None = None) -> tuple[Project, list[Site], Report]:
         project = Project(self.files, self.layout, self.settings.helper, overlay)
@@ -118,11 +127,19 @@ class Run:
         def unfinished(left: list[Site]) -> list[FileError]:
             return [failed_check(site.path, "a second pass still finds work") for site in left if site.fixes]
 
-        errors = [*project.errors.values(), *planner.errors]
+        errors = [*project.errors.values(), *planner.errors, *self._outside(planner.changes)]
         patch_root = cache(planner.patch_root)
         if self.targets.wheels:
             patch_root()  # while they are unpacked
         return self._checked(before, sites, planner.changes, errors, unfinished, patch_root)
+
+    def _outside(self, changes: Iterable[Change]) -> Iterator[FileError]:
+        """With --installed, a change to another distribution's package is refused."""
+        cause = "the fix would change this file, which is not in the packages that you named. Add its --installed NAME"
+        for change in changes if self.files.is_confined else ():
+            # The copy for `--installed verl.trainer` stands above that, in verl.
+            if not any(is_within(change.path, root) or is_within(root, change.home) for root in self.files.roots):
+                yield FileError(change.path, cause)
 
     def plan_ignores(self) -> Plan:
         """Plan a suppression on each finding that needs a person."""
@@ -166,31 +183,22 @@ class Run:
 
     def report(self, sites: Sequence[Site], errors: Iterable[FileError]) -> Report:
         problems = {Problem(self.display(error.path), error.cause, error.line) for error in errors}
-        return Report(
+        own = Report(
             len(self.files.targets),
             tuple(self._findings(sites)),
             tuple(sorted(problems, key=lambda problem: (problem.path, problem.message))),
             tuple(self.notes),
         )
+        return combined(own, self.around)
 
     def _findings(self, sites: Sequence[Site]) -> list[Finding]:
-        if not any(map(folders_of_copies, {*self.files.roots, *(site.path for site in sites)})):
+        if not (self.files.marks or any(map(folders_of_copies, self.files.roots))):
             return [site.finding for site in sites]
         from avgfix.runs.stale import finding_for, stale_copies  # slow to import, and needed only for patched copies
 
         findings = [finding_for(site, self.display) for site in sites]
         if "FIX001" in self.settings.codes:
-            findings += stale_copies(self.files.roots, self.search_path, self.display)
+            if self._stale is None:  # it reads all of each copy's source
+                self._stale = list(stale_copies(self.files, self.targets.installed, self.exclude, self.display))
+            findings += self._stale
         return findings
-
-
-def add_ignores(paths: Sequence[str], options: Options) -> Plan:
-    """Suppress each finding that needs a person, all or nothing, and return what was done."""
-    from avgfix.tree import store
-
-    with opened(paths) as targets:
-        if targets.wheels:
-            raise AvgfixError("--add-ignore edits source, so it cannot take a wheel")
-        plan = Run(targets, settings_of(targets, options)).plan_ignores()
-        store.apply(work_of(plan).changes, (), starts_records=False)
-    return plan

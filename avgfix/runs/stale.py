@@ -5,11 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from avgfix.analysis.findings import Finding, Site
-from avgfix.tree import finder
-from avgfix.tree.layout import folders_of_copies, is_within
+from avgfix.errors import FileError
+from avgfix.tree.copies import source_digest
+from avgfix.tree.discovery import Files, absolute, is_excluded
+from avgfix.tree.layout import LEDGER, folders_of_copies, is_within
 from avgfix.tree.ledger import Ledger, copy_around
+
+if TYPE_CHECKING:
+    from avgfix.tree.installed import Installed
 
 
 def finding_for(site: Site, display: Callable[[str], str]) -> Finding:
@@ -20,15 +26,23 @@ def finding_for(site: Site, display: Callable[[str], str]) -> Finding:
     return replace(site.finding, advice=_advice(display(copy.folder)))
 
 
-def stale_copies(roots: Sequence[str], search_path: Sequence[str], display: Callable[[str], str]) -> Iterator[Finding]:
-    """Warn of each copy among the roots whose install has moved on, or may have."""
-    folders = {folder for root in roots for folder in folders_of_copies(root)}
-    for folder in sorted(folders):
+def stale_copies(
+    files: Files, installed: Installed | None, exclude: Sequence[str], display: Callable[[str], str]
+) -> Iterator[Finding]:
+    """Report each copy among the targets whose source has changed, or may have."""
+    folders = {folder for root in files.roots for folder in folders_of_copies(root)}
+    for folder in sorted(folders.union(map(os.path.dirname, files.marks))):
         ledger = Ledger.read(folder)
         for name in ledger.digests:
             copy = os.path.join(folder, name)
-            is_checked = any(is_within(copy, root) or is_within(root, copy) for root in roots)
-            if is_checked and (message := _staleness(ledger, name, search_path)):
+            is_checked = any(is_within(copy, root) or is_within(root, copy) for root in files.roots)
+            is_left_out = is_excluded(copy, exclude, files.roots) or is_excluded(ledger.path, exclude, files.roots)
+            if (
+                is_checked
+                and not is_left_out
+                and os.path.isdir(copy)
+                and (cause := _staleness(ledger, name, installed))
+            ):
                 yield Finding(
                     code="FIX001",
                     path=display(ledger.path),
@@ -36,10 +50,10 @@ def stale_copies(roots: Sequence[str], search_path: Sequence[str], display: Call
                     column=1,
                     end_line=1,
                     end_column=2,
-                    level="warning",
+                    level="error",
                     fixable=False,
-                    message=message,
-                    advice=_advice(display(folder)),
+                    message=cause,
+                    advice=f"{_advice(display(folder))}. To keep it as it is, add `--exclude {LEDGER}`",
                     source_line="{",
                 )
 
@@ -48,14 +62,29 @@ def _advice(folder: str) -> str:
     return f"make the copy again, with `apply --to {folder}`"
 
 
-def _staleness(ledger: Ledger, name: str, search_path: Sequence[str]) -> str | None:
-    """Look for the install on an interpreter's path, and else where it was when the copy was made."""
-    if name in ledger.unknown_origins:
+def _staleness(ledger: Ledger, name: str, installed: Installed | None) -> str | None:
+    source = ledger.sources.get(name)
+    if not source:
         return f"{name} is a copy that does not say what it was made from, so it may be out of date"
-    origin = ledger.origins.get(name)
-    if not origin:
-        return None
-    installs = [item for item in finder.distributions([*search_path, origin.site]) if item.name == origin.distribution]
-    if not installs or installs[0].version == origin.version:
-        return None
-    return f"{name} is a copy of {origin.distribution} {origin.version}, and {installs[0].version} is installed now"
+    path = source.path
+    if source.is_installed and installed:
+        path = absolute(installed.behind_copies.get(name.replace(os.sep, "."), path))
+    if not os.path.isdir(path):
+        return None  # as on a node that was given only the copy: no newer code is there for it to hide
+    try:
+        if source_digest(path) == source.digest:
+            return None
+    except (OSError, FileError):
+        return f"{name} is a copy of {path}, which cannot be read, so it may be out of date"
+    return f"{name} is a copy of {path}, whose files have changed since{_change_of_version(ledger, name, installed)}"
+
+
+def _change_of_version(ledger: Ledger, name: str, installed: Installed | None) -> str:
+    from avgfix.tree import finder  # slow to import
+
+    if origin := ledger.origins.get(name):
+        search_path = [*(installed.search_path if installed else ()), origin.site]
+        versions = [item.version for item in finder.distributions(search_path) if item.name == origin.distribution]
+        if versions and versions[0] != origin.version:
+            return f". It was {origin.distribution} {origin.version}, and {versions[0]} is installed now"
+    return ""

@@ -6,9 +6,13 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from avgfix.errors import AvgfixError, FileError
 from avgfix.tree.layout import is_within
+
+if TYPE_CHECKING:
+    from avgfix.tree.installed import Installed
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -18,6 +22,7 @@ class Targets:
     """The paths as the user gave them, and where the wheels among them are unpacked."""
 
     given: list[str]
+    installed: Installed | None = None  # the interpreter's answer that they come from
     wheels: dict[str, str] = field(default_factory=dict)  # the folder that each is unpacked in
 
     @property
@@ -45,7 +50,7 @@ class Targets:
 def opened(paths: Paths) -> Iterator[Targets]:
     """Unpack any wheels for a while, and give the errors that arise meanwhile the user's spelling of a path."""
     listed = [paths] if isinstance(paths, (str, os.PathLike)) else paths
-    targets = Targets([os.fspath(path) for path in listed])
+    targets = Targets([os.fspath(path) for path in listed], getattr(paths, "installed", None))
     if not targets.given or not all(targets.given):
         raise AvgfixError("give at least one path, and no empty one")
     try:

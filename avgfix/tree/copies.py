@@ -8,18 +8,20 @@ import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from avgfix.errors import FileError, os_cause
 from avgfix.tree.layout import is_within
-from avgfix.tree.ledger import Install, Ledger
+from avgfix.tree.ledger import Install, Ledger, Source
 from avgfix.tree.transaction import locked, read_if_present, uninterrupted
 
 _SCRATCH = ".avgfix-"
 _NOT_COPIED = ("__pycache__", ".avgfix", ".git")
 
 
-def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: str, origin: Install | None) -> str:
+def write_copy(
+    package: str, name: str, changed: Mapping[str, bytes], folder: str, origin: Install | None, *, is_installed: bool
+) -> str:
     """Copy a package to the path `name` in a folder, with some files changed or added. Return where it is now."""
     destination = os.path.join(folder, name)
     if is_within(package, destination):
@@ -30,14 +32,15 @@ def write_copy(package: str, name: str, changed: Mapping[str, bytes], folder: st
             for leftover in glob.glob(os.path.join(glob.escape(folder), _SCRATCH + "?" * 8, "")):  # of a killed run
                 shutil.rmtree(leftover, ignore_errors=True)
             with tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=folder) as scratch:
+                source = Source(package, source_digest(package), is_installed)
                 _stage(package, changed, os.path.join(scratch, "new"))
-                _swap_in(scratch, folder, name, origin)
+                _swap_in(scratch, folder, name, origin, source)
     except OSError as error:
         raise FileError(destination, f"cannot make the copy: {os_cause(error)}") from None
     return destination
 
 
-def _swap_in(scratch: str, folder: str, name: str, origin: Install | None) -> None:
+def _swap_in(scratch: str, folder: str, name: str, origin: Install | None, source: Source) -> None:
     ledger = Ledger.read(folder)
     staged = os.path.join(scratch, "new")
     destination = os.path.join(folder, name)
@@ -51,12 +54,14 @@ def _swap_in(scratch: str, folder: str, name: str, origin: Install | None) -> No
             raise FileError(destination, cause)
         known.append(old_digest)
     ledger.digests[name] = known
+    ledger.sources.pop(name, None)
     ledger.write()
     with uninterrupted():
         if is_replaced:
             os.rename(destination, os.path.join(scratch, "old"))
         os.rename(staged, destination)
     ledger.digests[name] = [digest]
+    ledger.sources[name] = source
     ledger.origins.pop(name, None)
     ledger.unknown_origins.discard(name)
     if origin:
@@ -99,8 +104,18 @@ def _digest(package: str) -> str:
     """Hash a copy's names and contents. Bytecode does not count, since using the copy makes it."""
     if os.path.islink(package) or not os.path.isdir(package):
         return ""
+    return _digest_of(package, _files(package, ("__pycache__",)), os.path.islink)
+
+
+def source_digest(package: str) -> str:
+    """Hash what a copy takes from a package."""
+    return _digest_of(package, _files(package, _NOT_COPIED), os.path.isdir)
+
+
+def _digest_of(package: str, paths: Iterable[str], counts_as_a_link: Callable[[str], bool]) -> str:
     digest = hashlib.sha256()
-    for path in _files(package, ("__pycache__",)):
-        data = os.fsencode(os.readlink(path)) if os.path.islink(path) else read_if_present(path)
-        digest.update(os.fsencode(os.path.relpath(path, package)) + b"\0" + hashlib.sha256(data or b"").digest())
+    for path in paths:
+        data = os.fsencode(os.readlink(path)) if counts_as_a_link(path) else read_if_present(path)
+        name = path.removeprefix(os.path.join(package, ""))
+        digest.update(os.fsencode(name) + b"\0" + hashlib.sha256(data or b"").digest())
     return digest.hexdigest()

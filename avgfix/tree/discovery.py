@@ -8,7 +8,16 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from avgfix.errors import FileError, failed_read
-from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_root, is_torch, is_within, upwards
+from avgfix.tree.layout import (
+    LEDGER,
+    SHARED_FOLDERS,
+    SITE_FOLDERS,
+    Layout,
+    is_project_root,
+    is_torch,
+    is_within,
+    upwards,
+)
 
 SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".avgfix", ".cache", ".eggs", ".ipynb_checkpoints", ".nox", ".tox"}
 SKIPPED_FOLDERS |= {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
@@ -26,6 +35,10 @@ class Files:
     unfollowed_links: list[str] = field(default_factory=list)
     torches: list[str] = field(default_factory=list)  # left out of a wider target
     unparsable: list[str] = field(default_factory=list)  # notebooks, a wheel's scripts, and bytecode without source
+    folders: set[str] = field(default_factory=set)  # those that were listed
+    marks: list[str] = field(default_factory=list)  # of the folders of patched copies below the roots
+    installed_plugin: str | None = None  # `avgfix.plugin` of the interpreter that the targets are installed for
+    is_confined: bool = False  # nothing outside the roots may be written
     hashes: dict[str, int] = field(default_factory=dict)  # of the bytes that each file had when it was first parsed
 
 
@@ -57,10 +70,14 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
     }
     seen = files.targets | _context(files, layout)
     if exclude:
-        files.excluded = {path for path in seen if _is_excluded(path, exclude, files.roots)}
-    files.errors = [error for error in files.errors if not _is_excluded(error.path, exclude, files.roots)]
-    files.unfollowed_links = [link for link in files.unfollowed_links if not _is_excluded(link, exclude, files.roots)]
-    files.unparsable = [path for path in files.unparsable if not _is_excluded(path, exclude, files.roots)]
+        files.excluded = {path for path in seen if is_excluded(path, exclude, files.roots)}
+
+    def kept(paths: Iterable[str]) -> list[str]:
+        return [path for path in paths if not is_excluded(path, exclude, files.roots)]
+
+    files.errors = [error for error in files.errors if kept([error.path])]
+    files.unfollowed_links = [link for link in kept(files.unfollowed_links) if absolute(link) not in files.folders]
+    files.unparsable = kept(files.unparsable)
     files.targets -= files.excluded
     files.context = seen - files.targets
     return files
@@ -95,23 +112,24 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
             continue
         if folder != root and is_environment(entry.name for entry in entries):
             continue
+        files.folders.add(folder)
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 if entry.name == "torch" and is_torch(entry.path):
                     files.torches.append(entry.path)
                 elif recurse and entry.name not in SKIPPED_FOLDERS:
                     pending.append(entry.path)
-            elif entry.is_file(follow_symlinks=False):
-                if entry.name.endswith(".py"):
-                    yield entry.path
-                elif _has_no_source(entry.path) or folder.endswith(".data/scripts"):
-                    files.unparsable.append(entry.path)
-            elif os.path.isdir(entry.path):  # a link to a folder
-                stays_inside = any(is_within(os.path.realpath(entry.path), known) for known in files.roots)
-                if entry.name not in SKIPPED_FOLDERS and not stays_inside:
+            elif entry.is_symlink() and os.path.isdir(entry.path):
+                if entry.name not in SKIPPED_FOLDERS and not is_torch(entry.path):
                     files.unfollowed_links.append(entry.path)
-            elif entry.name.endswith(".py") and os.path.isfile(entry.path):  # a link to a file
+            elif not (entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path)):
+                continue  # a pipe, or a link to nothing
+            elif entry.name.endswith(".py"):
                 yield entry.path
+            elif _has_no_source(entry.path) or folder.endswith(".data/scripts"):
+                files.unparsable.append(entry.path)
+            elif entry.name == LEDGER:
+                files.marks.append(entry.path)
 
 
 def _context(files: Files, layout: Layout) -> set[str]:
@@ -148,7 +166,7 @@ def _list(folder: str) -> list[str]:
         return []
 
 
-def _is_excluded(path: str, patterns: Sequence[str], roots: Sequence[str]) -> bool:
+def is_excluded(path: str, patterns: Sequence[str], roots: Sequence[str]) -> bool:
     """Match absolute patterns against the path and its folders, and bare ones against names from the target down."""
     top = next((root for root in roots if is_within(path, root)), os.path.dirname(path))
 

@@ -1,6 +1,6 @@
 """Finds what this interpreter would import, without importing it. Metadata only labels what is found.
 
-It also runs in other interpreters, from Python 3.8 on, which need not have avgfix.
+It also runs in other interpreters, from Python 3.9 on, which need not have avgfix.
 """
 
 from __future__ import annotations
@@ -56,14 +56,6 @@ class Distribution:
             return os.path.splitext(relative)[0] in [*self.top_names, self.name]
         return relative in self.folders or (relative.endswith(".py") and os.path.dirname(relative) in self.folders)
 
-    def provides(self, package: Package) -> bool:
-        """Tell whether a package has one of this distribution's names, even if it is a copy that hides its own."""
-        if not self.source:
-            return package.distribution == self.name or package.name.replace(".", "/") in self.folders
-        places = (os.path.join(root, *package.name.split(".")) for root in _import_roots([self]))
-        is_its = package.distribution == self.name or any(map(os.path.isdir, places))
-        return is_its and package.name.partition(".")[0] not in _NOT_SHIPPED
-
 
 def distributions(search_path: list[str]) -> list[Distribution]:
     found = []
@@ -94,28 +86,49 @@ class Finder:
 
     def find(self, name: str) -> list[Package]:
         """Return a package by its import name, or a distribution's packages."""
-        return self._named(name.replace("-", "_")) or self._of_distribution(name) or self._named(name.replace("-", "."))
+        return self.named(name.replace("-", "_")) or self._of_distribution(name) or self.named(name.replace("-", "."))
 
     def _of_distribution(self, name: str) -> list[Package]:
         for distribution in self.distributions:
             if normalised(distribution.name) == normalised(name):
-                return list(filter(distribution.provides, self.everything()))
+                return [package for package in self.everything() if self._provides(distribution, package)]
         return []
+
+    def _provides(self, distribution: Distribution, package: Package) -> bool:
+        """Tell whether a package is a distribution's own, or is a copy that stands in front of one of those."""
+        if distribution.source and package.name.partition(".")[0] in _NOT_SHIPPED:
+            return False
+        if package.distribution:  # two wheels may install into one folder
+            is_shared = not distribution.source and distribution.owns(package.path)
+            return package.distribution == distribution.name or is_shared
+        is_beside_it = package.path.startswith(os.path.join(distribution.site, ""))
+        return not is_beside_it and self._installs(distribution, package.name)
+
+    def _installs(self, distribution: Distribution, name: str) -> bool:
+        """Tell whether Python would import a package of this name from a distribution, if nothing hid it."""
+        if not distribution.source:
+            return name.replace(".", "/") in distribution.folders
+        path = list(map(os.path.realpath, sys.path))
+        for root in _import_roots([distribution]):
+            has_code = any(entry.endswith(".py") for entry in _list(os.path.join(root, *name.split("."))))
+            if has_code and (root in path or name in self._hints):
+                return True
+        return False
 
     def siblings(self, found: list[Package]) -> list[Package]:
         """List the other packages of the distributions that these belong to."""
         siblings = []
         for owner in self.distributions:
-            if not any(map(owner.provides, found)):
+            if not any(self._provides(owner, package) for package in found):
                 continue
-            tops = {folder.partition("/")[0].removesuffix(".py") for folder in owner.folders}
+            tops = {os.path.splitext(folder.partition("/")[0])[0] for folder in owner.folders}
             tops.update(owner.top_names)
             tops.update(name for root in _import_roots([owner]) for name in _names_in(root))
             if owner.source:
                 tops.update(hint.partition(".")[0] for hint in self._hints)
-            for package in (package for top in sorted(tops) for package in self._named(top)):
+            for package in (package for top in sorted(tops) for package in self.named(top)):
                 is_found = any(f"{other.name}.".startswith(f"{package.name}.") for other in found)
-                if owner.provides(package) and not is_found:
+                if self._provides(owner, package) and not is_found:
                     siblings.append(package._replace(distribution=owner.name, version=owner.version))
         return siblings
 
@@ -123,17 +136,15 @@ class Finder:
         return list(self._members("", [entry for entry in sys.path if entry not in self._standard], ()))
 
     def left_out(self, found: list[Package]) -> Iterator[str]:
-        for entry in filter(os.path.isfile, sys.path):
-            yield f"{entry} is on Python's path, and was left out: avgfix does not read archives there"
         for finder in sys.meta_path:
             home = getattr(finder, "__module__", "")
             if not _KNOWN_FINDERS.search(home):
                 yield f"what the import hook of {home} provides was left out: avgfix cannot list it"
         for item in self.distributions:
-            if item.source and not any(map(item.provides, found)):
+            if item.source and not any(self._provides(item, package) for package in found):
                 yield f"the editable install of {item.name} was left out: Python imports nothing from {item.source}"
 
-    def _named(self, dotted: str) -> list[Package]:
+    def named(self, dotted: str) -> list[Package]:
         top, *inner = dotted.split(".")
         found = list(self._packages(top, None, ())) if top.isidentifier() else []
         inside = [package for package in found if f"{package.name}.".startswith(f"{dotted}.")]
@@ -244,20 +255,32 @@ def _names_in(folder: str) -> Iterator[str]:
 
 
 def _answer(question: dict[str, Any]) -> dict[str, Any]:
-    """Find the packages of some names or, for the name "", all. Folders that hold the file `skip` are passed over."""
-    if question["skip"]:
-        sys.path[:] = [entry for entry in sys.path if not os.path.exists(os.path.join(entry, question["skip"]))]
+    """Find the packages of some names or, for the name "", all. A folder of patched copies holds the file `mark`."""
+    without_copies = [entry for entry in sys.path if not os.path.exists(os.path.join(entry, question["mark"]))]
+    has_copies = without_copies != sys.path and not question["skips_copies"]
+    if question["skips_copies"]:
+        sys.path[:] = without_copies
     sys.path[:0] = question["first"]
     finder = Finder()
     found = {name: finder.find(name) if name else finder.everything() for name in question["names"]}
-    return {
+    siblings = finder.siblings([package for name in question["names"] if name for package in found[name]])
+    answer: dict[str, Any] = {
         "found": found,
-        "siblings": finder.siblings([package for name in question["names"] if name for package in found[name]]),
+        "siblings": siblings,
         "has_torch": bool(finder.find("torch")),
+        "avgfix": [package.path for package in finder.named("avgfix")],
         "has_safe_path": bool(getattr(sys.flags, "safe_path", False)),
-        "search_path": sys.path,
+        "search_path": list(sys.path),
         "left_out": list(finder.left_out(found[""])) if "" in found else [],
+        "behind_copies": {},
     }
+    if has_copies:
+        copies = tuple(os.path.join(os.path.abspath(entry), "") for entry in set(sys.path) - set(without_copies))
+        sys.path[:] = without_copies
+        for package in (package for group in (*found.values(), siblings) for package in group):
+            if package.path.startswith(copies):
+                answer["behind_copies"].update((hidden.name, hidden.path) for hidden in finder.named(package.name))
+    return answer
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -32,31 +32,47 @@ class Installed(NamedTuple):
     has_torch: bool
     has_safe_path: bool  # it keeps the working folder off its path
     search_path: list[str]
-    left_out: list[str]
+    notes: list[str]  # on what was left out
+    plugin: str | None  # the file of its `avgfix.plugin`
+    behind_copies: dict[str, str]  # by name, the packages that patched copies hide
+    left_behind: Sequence[Package] = ()  # those with findings that were asked for, and that a copy cannot hold
+    is_everything: bool = False
 
     @property
-    def paths(self) -> list[str]:
-        return [package.path for package in self.packages]
+    def paths(self) -> InstalledPaths:
+        return InstalledPaths((package.path for package in self.packages), self)
 
     def named_siblings(self, names: Sequence[str]) -> list[Package]:
         """List the siblings that the user has asked for, by giving the name of their distribution."""
         asked = set(map(finder.normalised, names))
         return [package for package in self.siblings if finder.normalised(package.distribution) in asked]
 
-    @property
-    def notes(self) -> list[str]:
-        """Say what was left out, and what the working folder would hide."""
-        notes = list(self.left_out)
+    def hiders(self) -> list[str]:
+        """List what `python -m` in the working folder would import in the place of the packages."""
         if self.has_safe_path:
-            return notes
+            return []
+        found = []
         for package in self.packages:
-            folder = package.name.replace(".", os.sep)
-            if os.path.isfile(os.path.join(folder, "__init__.py")) and not os.path.samefile(folder, package.path):
-                notes.append(
-                    f"./{folder} is not the installed package, and `python -m` in this folder imports it instead. "
-                    "Check it by its path, or start the job elsewhere. From Python 3.11 on, PYTHONSAFEPATH=1 works too"
-                )
-        return list(dict.fromkeys(notes))
+            location = package.name.replace(".", os.sep)
+            init = os.path.join(location, "__init__.py")
+            is_merged = os.path.isdir(package.path) and not os.path.exists(os.path.join(package.path, "__init__.py"))
+            if os.path.isfile(init) or (is_merged and os.path.isdir(location)):
+                hider = location
+            elif os.path.isfile(f"{location}.py"):
+                hider = f"{location}.py"
+            else:
+                continue
+            if not os.path.samefile(hider, package.path) and package.name not in ("torch", "avgfix"):
+                found.append(hider)
+        return list(dict.fromkeys(found))
+
+
+class InstalledPaths(list[str]):
+    """The paths of installed packages. They carry their interpreter's answer, which the verdict depends on too."""
+
+    def __init__(self, paths: Iterable[str], installed: Installed | None) -> None:
+        super().__init__(paths)
+        self.installed = installed
 
 
 def find_installed(names: Sequence[str], python: str | None = None, *, skips_copies: bool = False) -> Installed:
@@ -91,7 +107,7 @@ def _answers(names: Sequence[str], python: str | None, skips_copies: bool) -> It
 
 def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first: Sequence[str] = ()) -> Installed:
     """`first` are folders to put at the front of its path."""
-    question = {"names": list(names), "skip": LEDGER if skips_copies else "", "first": first}
+    question = {"names": list(names), "mark": LEDGER, "skips_copies": skips_copies, "first": first}
     command = [python, "-B", "-c", _BOOT, finder.__file__, json.dumps(question)]
     try:
         result = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, timeout=120, check=False)
@@ -104,7 +120,7 @@ def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first:
         answer = json.loads(after_the_mark.partition(b"\n")[0])
     except ValueError:
         said = (result.stderr.decode(errors="replace").strip().splitlines() or ["it gave no answer"])[-1]
-        raise AvgfixError(f"{python}: this does not work as Python 3.8 or newer: {said}") from None
+        raise AvgfixError(f"{python}: this does not work as Python 3.9 or newer: {said}") from None
     found = answer["found"]
     return Installed(
         python=python,
@@ -114,5 +130,8 @@ def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first:
         has_torch=answer["has_torch"],
         has_safe_path=answer["has_safe_path"],
         search_path=answer["search_path"],
-        left_out=answer["left_out"],
+        notes=answer["left_out"],
+        plugin=os.path.join(answer["avgfix"][0], "plugin.py") if answer["avgfix"] else None,
+        behind_copies=answer["behind_copies"],
+        is_everything=EVERYTHING in names,
     )

@@ -20,6 +20,14 @@ class Install(NamedTuple):
     site: str  # the folder that holds its metadata
 
 
+class Source(NamedTuple):
+    """The package that a copy was made from, as it was then."""
+
+    path: str
+    digest: str  # of its files
+    is_installed: bool  # the copy stands for whatever Python would import under its name, and not for this very path
+
+
 @dataclass
 class Ledger:
     """Each copy is keyed by its path from the folder."""
@@ -28,6 +36,7 @@ class Ledger:
     digests: dict[str, list[str]]  # of what avgfix put there
     origins: dict[str, Install]
     unknown_origins: set[str]  # the copies of a release that noted no origin
+    sources: dict[str, Source]
 
     @classmethod
     def read(cls, folder: str) -> Ledger:
@@ -38,15 +47,17 @@ class Ledger:
                 raise FileError(path, "this list of copies was written by a newer avgfix. Upgrade avgfix")
             digests = {name: list(digests) for name, digests in document["copies"].items()}
             if "made_from" not in document:
-                return cls(path, digests, {}, set(digests))
+                return cls(path, digests, {}, set(digests), {})
             origins = {name: Install(**item) for name, item in document["made_from"].items()}
-            return cls(path, digests, origins, set(document.get("made_from_unknown", ())))
+            sources = {name: Source(**item) for name, item in document.get("sources", {}).items()}
+            return cls(path, digests, origins, set(document.get("made_from_unknown", ())), sources)
         except (ValueError, KeyError, TypeError, AttributeError):
             raise FileError(path, "this list of copies is damaged. Delete it, and the copies beside it") from None
 
     def write(self) -> None:
         origins = {name: origin._asdict() for name, origin in self.origins.items()}
-        document = {"version": 1, "copies": self.digests, "made_from": origins}
+        sources = {name: source._asdict() for name, source in self.sources.items()}
+        document = {"version": 1, "copies": self.digests, "made_from": origins, "sources": sources}
         if self.unknown_origins:
             document["made_from_unknown"] = sorted(self.unknown_origins)
         data = json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"
@@ -65,5 +76,6 @@ def copy_around(path: str) -> Copy | None:
         ledger = Ledger.read(folder)
         for name in ledger.digests:
             if is_within(path, os.path.join(folder, name)):
-                return Copy(folder, name in ledger.origins or name in ledger.unknown_origins)
+                is_installed = name in ledger.sources and ledger.sources[name].is_installed
+                return Copy(folder, is_installed or name in ledger.origins or name in ledger.unknown_origins)
     return None

@@ -53,6 +53,15 @@ def current_revision() -> int:
     return stamp.revision
 
 
+def known_faults(revision: int) -> str | None:
+    """Say when a revision gives wrong numbers, if it is known to."""
+    if revision <= 3:
+        return "for tied weights, on AMD's RCCL, when ranks call in different ways, and more"
+    if revision == 4:
+        return "on AMD's RCCL, when ranks call in different ways, under a hook on FSDP2's gradients, and more"
+    return None
+
+
 def fingerprint(tree: ast.Module) -> str:
     """Hash a module's code, alike on every Python and whatever its layout, comments, docstrings and import order."""
     import hashlib

@@ -80,11 +80,12 @@ def test_running_out_of_memory_is_named(megabytes, verl):
     )
 
 
-def test_what_is_not_source_gets_a_note(verl):
+def test_what_is_not_source_is_an_error_if_it_may_hold_a_site(verl):
     notebook, bytecode = json.dumps({"cells": [{"source": SITE}]}), marshal.dumps(compile(SITE, "m", "exec"))
     write(verl, {"n.ipynb": notebook, "m.pyc": bytecode, "a.pyc": bytecode, "plain.ipynb": "{}", "empty.pyc": ""})
-    assert [note.split()[0] for note in report(verl)["notes"]] == ["m.pyc", "n.ipynb"]
-    assert "n.ipynb may hold a site, and was not checked" in avgfix("apply", "verl").stderr
+    assert [error["path"] for error in report(verl)["errors"]] == ["m.pyc", "n.ipynb"]
+    assert "n.ipynb: this may hold a site" in avgfix("apply", "verl", expect=2).stderr
+    avgfix("apply", "verl", "--exclude=m.pyc", "--exclude=*.ipynb")
 
 
 @pytest.mark.parametrize(("namesakes", "expected"), [(30, ["AVG002"]), (50, ["AVG002", "AVG002", "AVG004"])])

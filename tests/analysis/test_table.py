@@ -57,10 +57,10 @@ def test_an_entry_in_the_table_alone_is_found(tmp_path):
         file.write(NEW_ENTRIES)
     tree = write(tmp_path / "tree", TREE)
     command = [sys.executable, "-m", "avgfix", "check", tree, "--format=json"]
-    document = json.loads(run(command, expect=1, cwd=package.parent).stdout)
+    document = json.loads(run(command, expect=2, cwd=package.parent).stdout)
     findings = [(item["path"].removeprefix(f"{tree}/"), item["line"], item["code"]) for item in document["findings"]]
     assert sorted(findings) == marked(tree)
-    assert "book.ipynb may hold a site" in document["notes"][0]
+    assert [error["path"] for error in document["errors"]] == [f"{tree}/verl/book.ipynb"]
 
 
 def test_the_helpers_of_the_table_are_those_of_the_plugin():

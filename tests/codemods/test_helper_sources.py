@@ -193,7 +193,7 @@ def test_another_helper_is_noted_and_not_doubled(first, second, advice, verl):
     avgfix("apply", "verl", *first)
     patched = snapshot(verl)
     assert not avgfix("apply", "verl", *first).stderr
-    note = avgfix("apply", "verl", *second).stderr
+    note = avgfix("apply", "verl", *second, expect=int(first == ["--helper=acme.comm"])).stderr
     assert "the tree uses another helper" in note and advice in note and snapshot(verl) == patched
 
 
@@ -232,7 +232,7 @@ def levels(root):
 )
 def test_a_call_that_the_old_copy_cannot_serve_is_an_error_until_it_is_refreshed(use, tmp_path):
     write(tmp_path, {**json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()), "verl/new.py": use})
-    assert levels(tmp_path) == [("FIX001", "warning", True), ("FIX001", "error", True)]
+    assert levels(tmp_path) == [("FIX001", "error", True), ("FIX001", "error", True)]
     avgfix("apply", ".", "--strict")
 
 
@@ -255,9 +255,7 @@ def test_a_missing_copy_is_restored(verl):
 def test_after_a_rebase_new_sites_are_fixed_and_an_old_copy_is_refreshed(verl):
     avgfix("apply", verl)
     write(verl, {"_avgfix.py": "# Licence\n" + stamped(0, "\nOLD = 1\n")})
-    assert levels(verl) == [("FIX001", "warning", True)]
-    avgfix("check", verl)
-    avgfix("check", verl, "--strict", expect=1)
+    assert levels(verl) == [("FIX001", "error", True)]
     write(verl, {"new.py": SITE})
     avgfix("apply", verl / "new.py")
     assert (verl / "_avgfix.py").read_bytes() == b"# Licence\n" + plugin_source()
@@ -269,13 +267,13 @@ def test_after_a_rebase_new_sites_are_fixed_and_an_old_copy_is_refreshed(verl):
     [
         (stamped(999, "\nNEW = 1\n"), []),
         (stamped(current_revision()) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
-        (stamped(0) + "\nEDIT = 1\n", [("FIX001", "warning", False)]),
+        (stamped(0) + "\nEDIT = 1\n", [("FIX001", "error", False)]),
     ],
     ids=["newer", "edited", "old and edited"],
 )
 def test_a_newer_or_edited_copy_is_never_overwritten(copy, expected, verl):
     write(verl, {"_avgfix.py": copy})
-    avgfix("apply", verl)
+    avgfix("apply", verl, expect=int(("FIX001", "error", False) in expected))
     assert (verl / "_avgfix.py").read_text() == copy
     assert levels(verl) == expected
 

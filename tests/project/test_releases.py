@@ -64,13 +64,20 @@ def test_a_shallow_clone_and_a_source_archive_install(repository, tmp_path):
     assert uv(venv, "./shallow") > uv(venv, "./archive.zip") > Version("0.1.0")
 
 
+def test_a_build_tool_that_would_lower_the_version_is_refused(repository, tmp_path):
+    write(tmp_path, {"old.txt": "setuptools-scm==8.3.1"})
+    build = [sys.executable, "-m", "uv", "build", "--wheel", "--cache-dir=uv", "--build-constraints=old.txt"]
+    assert "setuptools-scm>=9.2.2" in run([*build, "--out-dir=dist", repository], expect=None, env=AWAY).stderr
+
+
 @pytest.mark.parametrize(("commit", "revision"), OLD_RELEASES.items())
 def test_a_tree_that_an_earlier_release_patched_upgrades_and_reverts(commit, revision, tmp_path):
     tree, fresh = (unpack("verl==0.9.1", tmp_path / name) / "verl" for name in ("tree", "fresh"))
     stock = snapshot(tree)
     run([sys.executable, "-m", "avgfix", "apply", tree], cwd=old_release(commit, tmp_path / "old"))
     [finding] = report(tree)["findings"]
-    assert finding["code"] == "FIX001" and f"is revision {revision}," in finding["message"]
+    assert (finding["code"], finding["level"]) == ("FIX001", "error")
+    assert f"is revision {revision}, which can give wrong numbers" in finding["message"]
     as_it_was_left = shutil.copytree(tree, tmp_path / "left/verl")
     for target in (tree, fresh):
         avgfix("apply", target, "--strict")
@@ -78,3 +85,12 @@ def test_a_tree_that_an_earlier_release_patched_upgrades_and_reverts(commit, rev
     for target in (tree, as_it_was_left):
         avgfix("revert", target)
         assert snapshot(target) == stock
+
+
+@pytest.mark.parametrize("commit", ["7e7b63d", "5953511", "146918b"])
+def test_a_copy_that_an_earlier_release_made_fails_until_it_is_made_again(commit, verl, tmp_path):
+    old = old_release(commit, tmp_path / "old")
+    run([sys.executable, "-m", "avgfix", "apply", verl, "--to", tmp_path / "out"], cwd=old)
+    assert "does not say what it was made from" in avgfix("check", "out", expect=1).stdout
+    avgfix("apply", verl, "--to=out")
+    avgfix("check", "out", "--strict")

@@ -76,7 +76,7 @@ def test_a_mark_of_the_first_release_opens(verl, tmp_path):
     mark = {"version": 1, "copies": {"verl": ["32ef435906ca8cbe784561144e0f8d1f908f6c41e4b74d805e1d88d3759d7718"]}}
     write("out", {".made-by-avgfix.json": json.dumps(mark), "verl/__init__.py": "OLD = 1\n"})
     avgfix("apply", write(tmp_path, {"other/__init__.py": ""}) / "other", "--to=out")
-    assert "fix by hand: make the copy again" in avgfix("check", "out/verl", "--strict", expect=1).stdout
+    assert "fix by hand: make the copy again" in avgfix("check", "out/verl", expect=1).stdout
     avgfix("apply", "verl", "--to=out")
     assert (tmp_path / "out/verl/a.py").exists()
     avgfix("check", "out", "--strict")
@@ -97,10 +97,10 @@ def test_a_wheel_that_was_saved_under_its_url():
     assert os.listdir("out") == ["verl-1.0+xpu.avgfix.5-py3-none-any.whl"]
 
 
-def test_a_wheels_script_gets_a_note_and_its_licence_lines_none():
+def test_a_wheels_script_is_an_error_and_its_licence_lines_get_no_note():
     make_wheel(**{"verl-1.0.data/scripts/train": f"#!python\n{SITE}", "verl/a.py": f"# Copyright A\n{SITE}"})
-    [note] = avgfix("apply", NAME, "--to=out").stderr.splitlines()
-    assert "scripts/train may hold a site" in note
+    assert "scripts/train: this may hold a site" in avgfix("apply", NAME, "--to=out", expect=2).stderr
+    assert not avgfix("apply", NAME, "--to=out", "--exclude=train").stderr
 
 
 def test_a_wheel_is_checked_and_patched_but_not_in_place(tmp_path):

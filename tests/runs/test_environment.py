@@ -110,14 +110,15 @@ def test_what_cannot_be_read_or_listed_is_named(venv, monkeypatch):
     write(venv.site, {"magic.py": finder, "magic.pth": "import magic\n"})
     write(venv.add("gone", {}), {"direct_url.json": '{"url": "file:///moved", "dir_info": {"editable": true}}'})
     monkeypatch.setenv("PYTHONPATH", shutil.make_archive("packed", "zip", venv.site, "verl"))
-    notes = "\n".join(report(".", "--environment", "--python", venv.python)["notes"])
-    assert all(name in notes for name in ("packed.zip", "hook of magic", "editable install of gone"))
+    document = report(".", "--environment", "--python", venv.python)
+    assert all(name in "\n".join(document["notes"]) for name in ("hook of magic", "editable install of gone"))
+    assert [os.path.basename(error["path"]) for error in document["errors"]] == ["packed.zip"]
 
 
 def test_the_python_on_the_path_is_tried_and_the_report_names_its_interpreter(venv, tmp_path, monkeypatch):
     without_torch = Venv(tmp_path / "own")
     monkeypatch.setattr(sys, "executable", str(without_torch.python))
-    assert "has no torch" in avgfix("check", "--environment", "--python", without_torch.python).stderr
+    assert "has no torch" in avgfix("check", "--environment", "--python", without_torch.python, expect=2).stderr
     monkeypatch.setenv("PATH", str(venv.python.parent))
     assert f"distributions of {venv.python}," in avgfix("check", "--environment", expect=1).stdout
     assert "use --installed verl" in avgfix("apply", "verl", expect=2).stderr
@@ -143,7 +144,7 @@ def test_a_copy_hides_its_install_until_that_moves_on(venv, monkeypatch):
     shutil.rmtree(next(venv.site.glob("verl-*")))
     venv.add("verl", {"verl/__init__.py": "NEW = 1\n"}, "1.1")
     for arguments in (["--installed=verl", *target[2:]], ["--environment", *target[2:]], ["copy/verl"]):
-        findings = report(".", *arguments, "--strict")["findings"]
+        findings = report(".", *arguments)["findings"]
         assert sum("verl 1.0, and 1.1 is installed" in item["message"] for item in findings) == 1
     avgfix("apply", *target, "--to=copy", expect=1)
     avgfix("check", "copy/verl", "--strict")

@@ -59,7 +59,7 @@ def test_an_import_name_leaves_the_second_package_alone_and_names_it(name, files
 
 def test_a_copy_takes_in_a_second_package_and_names_a_lone_module(venv):
     venv.add("tuner", {**TUNER, **SECOND_PACKAGES["recipes"], **SECOND_PACKAGES["single"]})
-    assert "single was left out" in installed(venv, "apply", "--installed=tuner", "--to=copy").stderr
+    assert "single was left out" in installed(venv, "apply", "--installed=tuner", "--to=copy", expect=1).stderr
     assert sorted(os.listdir("copy")) == [".made-by-avgfix.json", "recipes", "tuner"]
 
 

@@ -61,5 +61,5 @@ def test_a_copy_is_clean_and_is_never_refreshed_in_part(vendors):
     plugin.write_text(plugin.read_text().replace("plugin: revision 5", "plugin: revision 3"))
     before = snapshot("acme")
     assert [item["advice"] for item in report(vendors, "acme")["findings"]] == ["copy all the files of the guard again"]
-    avgfix("apply", "acme")
+    avgfix("apply", "acme", expect=1)
     assert snapshot("acme") == before

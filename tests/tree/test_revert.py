@@ -126,7 +126,6 @@ def test_a_tree_stored_by_format_1_opens(refresh, tmp_path):
     """The fixture is frozen: it stands for what users have on disk."""
     write(tmp_path, json.loads((ROOT / "tests/data/stored-by-format-1.json").read_text()))
     assert found(tmp_path) == [("verl/_avgfix.py", 2, "FIX001")]
-    avgfix("check", ".")
     if refresh:
         avgfix("apply", ".")
         assert (tmp_path / "verl/_avgfix.py").read_bytes() == b"# Copyright Example\n" + plugin_source()

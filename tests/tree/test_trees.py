@@ -52,7 +52,8 @@ def test_links_loops_and_pipes(verl, tmp_path):
     for name, destination in {**links, "folder": outside / "folder", "lib.py": outside / "lib.py"}.items():
         os.symlink(destination, verl / name)
     os.mkfifo(verl / "pipe.py")
-    assert "verl/folder links to a folder outside the target" in avgfix("apply", "verl").stderr
+    assert "verl/folder: this links to a folder that may hold a site" in avgfix("apply", "verl", expect=2).stderr
+    avgfix("apply", "verl", "--exclude=folder")
     assert snapshot(outside) == before
     assert (verl / "twin.py").is_symlink() and "all_reduce_avg" in (verl / "lib.py").read_text()
     avgfix("revert", "verl")

@@ -2,7 +2,7 @@ import ast
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
-from avgfix.analysis.findings import Action, Fix
+from avgfix.analysis.findings import Action, Fix, Level
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules.rule import Hit, Rule
@@ -13,9 +13,12 @@ from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.syntax.source import Span
 from avgfix.analysis.torch_api.names import is_helper
 from avgfix.errors import FileError
-from avgfix.tree.stamp import COPY, current_revision, fingerprint, helper_names, plugin_source, read_stamp
+from avgfix.tree.layout import is_within
+from avgfix.tree.stamp import COPY, current_revision, fingerprint, helper_names, known_faults, plugin_source, read_stamp
 
 _NAMES_A_COPY = Trigger(b"vg", rb"_avgfix\b|# avgfix plugin:")
+_IMPORTS_AVGFIX = Trigger(b"vg", rb"(?:from|import)[ \t]+avgfix\b")
+_RUNS_IN_A_JOB = ("plugin", "guard", "hook", "autoload")  # the modules of avgfix that average
 _KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"
 
 
@@ -32,12 +35,65 @@ def find(scan: Scan) -> Iterator[Hit]:
                 yield Hit(module, statement, message, _KEEP_EDITS, level="warning")
             elif copy:
                 yield from _unserved(scan, module, alias, copy)
+                yield from _old_copy_beyond_the_targets(scan, module, statement, copy)
     for path in scan.paths(_NAMES_A_COPY):
         try:
             if scan.project.is_helper(path):
                 yield from _check_copy(scan.project.load(path))
         except FileError as error:
             scan.project.fail(error)
+    for path in scan.paths(_IMPORTS_AVGFIX):
+        yield from _old_install(scan, path)
+
+
+def _old_copy_beyond_the_targets(scan: Scan, module: Module, statement: ast.AST, path: str) -> Iterator[Hit]:
+    files = scan.project.files
+    stamp = read_stamp(scan.project.searchable(path))
+    if path in files.targets or path in files.excluded or not stamp or not known_faults(stamp.revision):
+        return
+    try:
+        is_unedited = can_be_refreshed(scan.project.load(path))
+    except FileError:
+        is_unedited = False
+    message = f"this imports the plugin's copy {scan.display(path)}. It {_age(stamp.revision)}"
+    if is_unedited:
+        yield Hit(module, statement, message, "refresh it", (Fix(Action.COPY, path),))
+    else:
+        yield Hit(module, statement, message, _KEEP_EDITS)
+
+
+def _old_install(scan: Scan, path: str) -> Iterator[Hit]:
+    """Report a file's imports from an avgfix that is known to give wrong numbers."""
+    project = scan.project
+    beside = project.locate(os.path.dirname(path), "avgfix")
+    plugin = project.files.installed_plugin or (beside and os.path.join(beside, "plugin.py"))
+    if not plugin or is_within(path, os.path.dirname(plugin)) or plugin in project.files.excluded:
+        return
+    stamp = read_stamp(project.searchable(plugin))
+    if not (stamp and known_faults(stamp.revision)):
+        return
+    try:
+        module = project.load(path)
+    except FileError as error:
+        project.fail(error)
+        return
+    message = f"this imports from the avgfix in {scan.display(os.path.dirname(plugin))}. It {_age(stamp.revision)}"
+    for alias in module.aliases:
+        statement = module.parent[alias]
+        top, inner, *_ = [*_dotted_parts(module, alias), ""]
+        if top == "avgfix" and inner in _RUNS_IN_A_JOB and not getattr(statement, "level", 0):
+            yield Hit(module, statement, message, "upgrade avgfix in that environment")
+
+
+def _age(revision: int) -> str:
+    if faults := known_faults(revision):
+        return f"is revision {revision}, which can give wrong numbers: {faults}"
+    return f"is revision {revision}, and the current one is {current_revision()}"
+
+
+def _dotted_parts(module: Module, alias: ast.alias) -> list[str]:
+    source = getattr(module.parent[alias], "module", None) or ""
+    return [part for part in f"{source}.{alias.name}".split(".") if part]
 
 
 def _unserved(scan: Scan, module: Module, alias: ast.alias, path: str) -> Iterator[Hit]:
@@ -91,8 +147,7 @@ def lacking(resolver: Resolver, provider: Module, needs: Mapping[str, Iterable[s
 def _imported_copy(project: Project, module: Module, alias: ast.alias) -> str | None:
     """Return the path that an import's copy of the plugin must have, if it imports one from the tree."""
     statement = module.parent[alias]
-    source = getattr(statement, "module", None) or ""
-    parts = [part for part in f"{source}.{alias.name}".split(".") if part]
+    parts = _dotted_parts(module, alias)
     if COPY not in parts:
         return None
     package = parts[: parts.index(COPY)]
@@ -112,28 +167,34 @@ def _check_copy(module: Module) -> Iterator[Hit]:
         return
     line = len(module.source.data[: stamp.offset + 1].splitlines())
     where = Span(line, 0, line, len(module.source.lines[line - 1].rstrip().encode()))
-    if fingerprint(module.tree) != stamp.fingerprint:
-        message = "this copy of the plugin has been edited, so avgfix will not refresh it"
-        yield Hit(module, where, message, _KEEP_EDITS, level="warning")
-    elif stamp.revision < current_revision():
-        message = f"this copy of the plugin is revision {stamp.revision}, and revision {current_revision()} is out"
-        if os.path.isfile(os.path.join(os.path.dirname(module.path), "runtime", "meeting.py")):
-            # A vendor's guard calls private functions of the plugin beside it, so the files must stay of one release.
-            yield Hit(module, where, message, "copy all the files of the guard again", level="warning")
-        else:
-            yield Hit(module, where, message, "refresh it", (Fix(Action.COPY, module.path),), "warning")
+    level: Level = "error" if known_faults(stamp.revision) else "warning"
+    is_old = stamp.revision < current_revision()
+    message = f"this copy of the plugin {_age(stamp.revision)}"
+    folder = os.path.dirname(module.path)
+    # The guard calls private functions of the plugin beside it, so such files must stay of one release.
+    if is_old and os.path.isfile(os.path.join(folder, "api.py")) and os.path.basename(module.path) == "plugin.py":
+        yield Hit(module, where, message, "upgrade this avgfix", level=level)
+    elif is_old and os.path.isfile(os.path.join(folder, "runtime", "meeting.py")):
+        yield Hit(module, where, message, "copy all the files of the guard again", level=level)
+    elif fingerprint(module.tree) != stamp.fingerprint:
+        edited = "has been edited, so avgfix will not refresh it"
+        message = f"{message}. It {edited}" if level == "error" else f"this copy of the plugin {edited}"
+        yield Hit(module, where, message, _KEEP_EDITS, level=level)
+    elif is_old:
+        yield Hit(module, where, message, "refresh it, with `avgfix apply`", (Fix(Action.COPY, module.path),), level)
 
 
 RULE = Rule(
     code="FIX001",
     title="The copied plugin is missing, old or edited",
-    why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. An older revision "
-    "is a warning, or an error at each call that it cannot serve, and `apply` refreshes it. An edited copy is a "
-    "warning too, and is never overwritten. A newer revision is left alone. A header, comments and reformatting are "
-    "not edits. A copy that `apply --to` made is a warning once the install has another version.",
+    why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. A revision that "
+    "is known to give wrong numbers is an error too, in a copy or in an installed avgfix that files import from. "
+    "A revision that is merely older is a warning, or an error at each call that it cannot serve. `apply` refreshes "
+    "an old copy, and leaves a newer one alone. An edited copy is a warning, and is never overwritten. A header, "
+    "comments and reformatting are not edits. A copy that `apply --to` made is an error once its source has changed.",
     example="""\
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
     find=find,
-    triggers=(_NAMES_A_COPY,),
+    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX),
 )

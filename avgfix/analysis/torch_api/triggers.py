@@ -54,10 +54,14 @@ FORCE_SUM = Trigger(b"force_sum_reduction", rb"""[."']\s*(?:set_)?force_sum_redu
 
 # ---- Rough tests ----
 
-# For files that are not Python source: groups of words, of which one group must be there whole.
+# For files that are not parsed: groups of words, of which one group must be there whole.
 IN_ANY_FORMAT = (
     (b"ReduceOp", b"AVG"),
+    (b"all_reduce", b"AVG"),
+    (b"reduce_scatter", b"AVG"),
     (b"functional_collectives", b"avg"),
+    (b"c10d_functional", b"avg"),
+    (b"torch.distributed", b"Partial", b"avg"),
     *((trigger.needle,) for trigger in SHARDERS.values()),
 )
 
@@ -66,5 +70,6 @@ NEAR_TORCH = (
     Trigger(b"torch", rb"torch\.distributed|from torch import"),
     word("ReduceOp"),
     word("verl"),
+    word("avgfix"),
     *(word(sharder.name) for sharder in table.SHARDERS if not sharder.is_common_word),
 )

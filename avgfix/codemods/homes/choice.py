@@ -56,7 +56,7 @@ class Homes:
                 is_loaded = is_module and is_within(module.path, home)
                 waits = not is_loaded or any(module.parent[proof] is module.tree for proof in proofs)
                 return HelperSource((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
-        if not package or (not is_module and self.project.layout.verl_beside(os.path.dirname(module.path))):
+        if not package or (not is_module and self._verl_beside(os.path.dirname(module.path))):
             return self._loose(module)
         relative = "." * len(os.path.relpath(module.path, package).split(os.sep)) + COPY
         if not is_module:
@@ -106,8 +106,7 @@ class Homes:
     def _importable(self, module: Module, tops: list[Top], is_module: bool) -> Iterator[tuple[str, str]]:
         """Yield the folders, each with its name, whose copy the file could use if it imports them."""
         folder = os.path.dirname(module.path)
-        project = self.project
-        shared = project.layout.verl_beside(folder)
+        shared = self._verl_beside(folder)
         if shared:
             yield shared, "verl"
         for top in filter(lambda top: top.is_sure, tops):
@@ -118,6 +117,16 @@ class Homes:
         for home, dotted in self._patched_libraries(module):
             if dotted == "verl" or not is_module:  # any other module has a package of its own to hold a copy
                 yield home, dotted
+
+    def _may_write_to(self, package: str) -> bool:
+        files = self.project.files
+        return not files.is_confined or any(
+            is_within(package, root) or is_within(root, package) for root in files.roots
+        )
+
+    def _verl_beside(self, folder: str) -> str | None:
+        verl = self.project.layout.verl_beside(folder)
+        return verl if verl and self._may_write_to(verl) else None
 
     def _patched_libraries(self, module: Module) -> list[tuple[str, str]]:
         """List the other packages that a file imports and that are patched, each with its name, and verl first."""
@@ -131,7 +140,8 @@ class Homes:
                 if not (home and project.layout.is_package(home)):
                     continue
                 is_target = os.path.join(home, "__init__.py") in project.files.targets
-                if not is_within(folder, home) and (is_target or project.file_at(os.path.join(home, COPY))):
+                is_patched = is_target or project.file_at(os.path.join(home, COPY))
+                if is_patched and not is_within(folder, home) and self._may_write_to(home):
                     found[dotted] = home
                 break
         return [(found[dotted], dotted) for dotted in sorted(found, key=lambda name: (name != "verl", name))]
@@ -163,7 +173,7 @@ class Homes:
         return any(not is_imported or is_within(path, folder) or near.is_in(self.project.read(path)) for path in others)
 
     def _loose(self, module: Module) -> HelperSource:
-        verl = self.project.layout.verl_beside(os.path.dirname(module.path))
+        verl = self._verl_beside(os.path.dirname(module.path))
         libraries = [(verl, "verl")] if verl else self._patched_libraries(module)
         if not libraries:
             return HelperSource((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")

@@ -1,0 +1,129 @@
+"""What can run, and is not scanned. A byte search says whether it may hold a site, and that is an error."""
+
+from __future__ import annotations
+
+import _imp
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from mmap import ACCESS_READ, mmap
+
+from avgfix.analysis.torch_api import triggers
+from avgfix.errors import FileError, failed_read
+from avgfix.tree.discovery import SKIPPED_FOLDERS, Files, is_environment, is_excluded
+from avgfix.tree.layout import is_torch
+
+_CODE = (".py", ".pyc", ".ipynb")
+_NEVER_COMPARED = b"\x01\0\0\0"  # the flags of bytecode that Python takes without a look at its source
+_MAX_UNPACKED_BYTES = 50_000_000  # of one file in an archive. A larger one counts as a site, unread.
+
+_NOT_SOURCE = (
+    "this may hold a site, and avgfix reads only .py files. "
+    "Put its code in one, or check it by hand and leave it out with --exclude"
+)
+_LINKED = (
+    "this links to a folder that may hold a site, in {}, and avgfix follows no such link. "
+    "Name that folder as a target too, or leave the link out with --exclude"
+)
+_STALE = (
+    "this bytecode may hold a site, and Python runs it although its source may have changed. "
+    "Delete it, or leave it out with --exclude"
+)
+_PACKED = (
+    "this archive is on Python's path and may hold a site, in {}. "
+    "Unpack it, or check it by hand and leave it out with --exclude"
+)
+
+
+def unscanned(files: Files, exclude: Sequence[str]) -> Iterator[FileError]:
+    for path in sorted(files.unparsable):
+        if _may_hold_a_site(path):
+            yield FileError(path, _NOT_SOURCE)
+    for link in sorted(files.unfollowed_links):
+        for path in _code_behind(link, files):
+            if not is_excluded(path, exclude, files.roots) and _may_hold_a_site(path):
+                yield FileError(link, _LINKED.format(os.path.relpath(path, link)))
+                break
+    for path in _stale_bytecode(files.targets):
+        if not is_excluded(path, exclude, files.roots) and _may_hold_a_site(path):
+            yield FileError(path, _STALE)
+
+
+def in_archive(path: str, folders: tuple[str, ...]) -> FileError | None:
+    """Look at the code in a zip whose path there starts with one of `folders`."""
+    import zipfile
+    import zlib
+
+    if not zipfile.is_zipfile(path):
+        return None  # Python imports nothing from it
+    try:
+        with zipfile.ZipFile(path) as archive:
+            for entry in archive.infolist():
+                if not (entry.filename.endswith(_CODE) and entry.filename.startswith(folders)):
+                    continue
+                if entry.file_size > _MAX_UNPACKED_BYTES or _has_the_words(archive.read(entry)):
+                    return FileError(path, _PACKED.format(entry.filename))
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        return FileError(path, f"cannot read this archive on Python's path: {error}. Mend it, or use --exclude")
+    except OSError as error:
+        return failed_read(path, "read", error)
+    return None
+
+
+def _has_the_words(data: bytes | mmap) -> bool:
+    return any(all(data.find(word, 0) >= 0 for word in words) for words in triggers.IN_ANY_FORMAT)
+
+
+def _may_hold_a_site(path: str) -> bool:
+    try:
+        with open(path, "rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
+            return _has_the_words(data)
+    except ValueError:  # it is empty
+        return False
+    except OSError:  # another user may be able to read it
+        return True
+
+
+def _code_behind(link: str, files: Files) -> Iterator[str]:
+    """Yield the files of code below a linked folder, apart from those that the scan reaches in another way."""
+    seen = set(files.folders)
+    for folder, subfolders, names in os.walk(link, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen or is_environment([*subfolders, *names]) or is_torch(real):
+            subfolders.clear()
+            continue
+        seen.add(real)
+        subfolders[:] = sorted(set(subfolders) - SKIPPED_FOLDERS)
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            if name.endswith(_CODE) and os.path.isfile(path) and os.path.join(real, name) not in files.targets:
+                yield path
+
+
+def _stale_bytecode(sources: Iterable[str]) -> Iterator[str]:
+    """Yield the cached bytecode that Python never compares with its source, and that is not of that source."""
+    sources = set(sources)
+    for folder in sorted({source.rpartition(os.sep)[0] for source in sources}):
+        cache = f"{folder}{os.sep}__pycache__"
+        try:
+            names = sorted(os.listdir(cache))
+        except OSError:
+            continue
+        for name in names:
+            source = f"{folder}{os.sep}{name.partition('.')[0]}.py"
+            if name.endswith(".pyc") and source in sources and _is_stale(f"{cache}{os.sep}{name}", source):
+                yield f"{cache}{os.sep}{name}"
+
+
+def _is_stale(bytecode: str, source: str) -> bool:
+    try:
+        descriptor = os.open(bytecode, os.O_RDONLY | os.O_NONBLOCK)  # `open` would take twice as long
+        try:
+            header = os.read(descriptor, 16)
+        finally:
+            os.close(descriptor)
+        if header[4:8] != _NEVER_COMPARED:
+            return False
+        with open(source, "rb") as file:
+            return header[8:] != _imp.source_hash(int.from_bytes(header[:4], "little"), file.read())
+    except OSError:  # Python cannot use such bytecode, and the scan reports such a source
+        return False
