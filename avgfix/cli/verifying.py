@@ -28,6 +28,7 @@ _format_option = click.option("--format", "form", type=click.Choice(["text", "js
     help="How long a case may take before it counts as hung.",
 )
 @click.option("--helper", metavar="MODULE", default=PLUGIN, help="Test this module's helpers in place of the plugin's.")
+@click.option("--guard", metavar="MODULE", help="Test torch's own calls under this module's `install()` instead.")
 @click.option("--python", metavar="EXE", help="Test the torch of this interpreter, which need not have avgfix.")
 @_format_option
 def doctor(python: str | None, **options: Any) -> None:
@@ -40,6 +41,7 @@ def doctor(python: str | None, **options: Any) -> None:
       avgfix doctor --nproc 4
       torchrun --nproc-per-node 8 -m avgfix doctor
       avgfix doctor --python /opt/train/bin/python --helper acme_verl.collectives
+      avgfix doctor --guard acme_verl.avgfix.guard
       avgfix doctor --simulate double
     """
     from avgfix.tree.installed import find_installed
@@ -48,6 +50,8 @@ def doctor(python: str | None, **options: Any) -> None:
 
     if options["simulate"] and (options["backend"] or options["device"] not in (None, "cpu")):
         raise click.UsageError("--simulate brings its own backend, on the CPU.")
+    if options["guard"] is not None and (not options["guard"] or options["helper"] != PLUGIN):
+        raise click.UsageError("Give either --helper MODULE or --guard MODULE.")
     if python:
         find_installed(["torch"], python)  # a program that is no Python could exit with 0
         os.execvp(python, boot.command_for(python, doctor_main.__name__, options))

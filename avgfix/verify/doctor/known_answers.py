@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import math
-from functools import cache, partial
+from collections.abc import Callable
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from avgfix.verify.doctor.diagnosis import DIVIDE_FACTOR, HELPERS, LARGE_TENSORS, LARGE_VALUES, Case, Outcome
+from avgfix.analysis.torch_api.table import FORCE_SUM
+from avgfix.verify.doctor.averages import Average, averages
+from avgfix.verify.doctor.diagnosis import DIVIDE_FACTOR, LARGE_TENSORS, LARGE_VALUES, Case, Outcome, worst
 from avgfix.verify.faults import B60_SIZES
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _SHAPES = [(), *((size,) for size in (*B60_SIZES, 3, 32, 4096))]
 _LARGE = 2**20 + 2**10  # over 2 MiB in every dtype: oneCCL changes kernels at 512 KiB and at 2 MiB
+_LAYER_SIZES = (4, 256, _LARGE)  # the first is known to fail
 
 _Results = list[tuple[torch.Tensor, torch.Tensor]]  # each what was computed, and what is right
 
@@ -62,62 +66,59 @@ def check_sum(device: torch.device) -> None:
         raise RuntimeError(f"a plain SUM of ones over {dist.get_world_size()} ranks gave {tensor[0].item()}")
 
 
-def run(case: Case, device: torch.device, helpers: ModuleType) -> Outcome:
+def run(case: Case, device: torch.device, helpers: ModuleType | None) -> Outcome:
+    """Without `helpers`, make torch's own calls."""
     dtype = _DTYPES[case.dtype]
-    functions = _functions(case, helpers)
-    if not functions:
-        return Outcome("absent")
-    results: _Results = []
-    for function in functions:
-        if case.collective in ("FSDP2", "HSDP"):
-            results += _gradients(case, function, dtype, device)
-        elif case.form == LARGE_VALUES:
-            values = [60000 - 4096 * _scale(rank) for rank in range(dist.get_world_size())]  # any two overflow
-            tensor = torch.full((64,), values[dist.get_rank()], dtype=dtype, device=device)
-            function(tensor)
-            if tensor.isposinf().all():
-                return Outcome("overflow")
-            results.append((tensor, torch.full((64,), sum(values) / len(values), dtype=torch.float64)))
-        else:
-            shapes = [(_LARGE,)] if case.form == LARGE_TENSORS else _SHAPES
-            for shape in shapes:
-                results += _average(case, function, shape, dtype, device)
+    outcomes = {}
+    if case.collective in ("FSDP2", "HSDP"):
+        for index, (name, shard) in enumerate(_sharders(helpers).items()):
+            sizes = _LAYER_SIZES if index == 0 else _LAYER_SIZES[:1]  # a second helper only sets the same flag
+            outcomes[name] = _compare(_gradients(case, shard, sizes, dtype, device, is_forced=bool(helpers)), dtype)
+    else:
+        for average in averages(case, helpers, device):
+            try:
+                outcomes[average.name] = _outcome_of(case, average, dtype, device)
+            except RuntimeError:
+                if all(outcome.status != "wrong" for outcome in outcomes.values()):
+                    raise
+                break  # a wrong number is the worse news
+    result = worst([Outcome("absent"), *outcomes.values()])
+    culprits = [name for name, outcome in outcomes.items() if outcome.status == "wrong"]
+    return Outcome("wrong", f"{result.detail}, in {', '.join(culprits)}") if culprits else result
+
+
+def _outcome_of(case: Case, average: Average, dtype: torch.dtype, device: torch.device) -> Outcome:
+    rank = dist.get_rank()
+    ranks = dist.get_world_size()
+    if case.form == LARGE_VALUES:
+        values = [60000 - 4096 * _scale(other) for other in range(ranks)]  # any two overflow
+        result = average.run(torch.full((64,), values[rank], dtype=dtype, device=device))
+        mean = torch.full((64,), sum(values) / ranks, dtype=torch.float64)
+        return Outcome("overflow") if result.isposinf().all() else _compare([(result, mean)], dtype)
+    is_scatter = case.collective == "reduce_scatter"
+    shapes = [(_LARGE,)] if case.form == LARGE_TENSORS else _SHAPES
+    if is_scatter:
+        shapes = [(shape[0] * ranks,) for shape in shapes if shape]
+    results = []
+    for shape in shapes:
+        result = average.run(_values(shape, rank).to(device, dtype))
+        if case.collective != "reduce" or rank == ranks - 1:
+            results.append((result, _mean(shape).chunk(ranks)[rank] if is_scatter else _mean(shape)))
     return _compare(results, dtype)
 
 
-def _functions(case: Case, helpers: ModuleType) -> list[Any]:
-    """List what a case calls: collectives that are set to average, or what follows each `fully_shard`."""
-    if case.side == "plugin":
-        return [_averaging(helpers, name) for name in HELPERS[case.collective] if hasattr(helpers, name)]
-    if case.collective in ("FSDP2", "HSDP"):
-        return [lambda module: module]
-    scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
-    collective: Any = scatter if case.collective == "reduce_scatter" else getattr(dist, case.collective)
-    return [partial(collective, op=dist.ReduceOp.AVG)]
+def _sharders(helpers: ModuleType | None) -> dict[str, Callable[..., Any]]:
+    """Return, by name, what takes the place of `fully_shard`."""
+    from torch.distributed.fsdp import fully_shard
 
-
-def _averaging(helpers: ModuleType, name: str) -> Any:
-    helper = getattr(helpers, name)
-    return partial(helper, op=dist.ReduceOp.AVG) if name.startswith("safe_") else helper
-
-
-def _average(case: Case, function: Any, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> _Results:
-    rank = dist.get_rank()
-    ranks = dist.get_world_size()
-    output = _values(shape, rank).to(dtype).to(device)
-    expected = _mean(shape)
-    arguments: list[Any] = [output, ranks - 1] if case.collective == "reduce" else [output]
-    if case.collective == "reduce_scatter":
-        if not shape:
-            return []
-        whole = (shape[0] * ranks,)
-        arguments = [output, _values(whole, rank).to(dtype).to(device)]
-        expected = _mean(whole).chunk(ranks)[rank]
-    if case.form == "async":
-        function(*arguments, async_op=True).wait()
-    else:
-        function(*arguments)
-    return [(output, expected)] if case.collective != "reduce" or rank == ranks - 1 else []
+    if not helpers:
+        return {"fully_shard": fully_shard}
+    found: dict[str, Callable[..., Any]] = {}
+    if follow := getattr(helpers, FORCE_SUM, None):
+        found[FORCE_SUM] = lambda layer, **options: follow(fully_shard(layer, **options))
+    if wrap := getattr(helpers, "with_force_sum", None):
+        found["with_force_sum"] = wrap(fully_shard)
+    return found
 
 
 class _Layer(torch.nn.Module):
@@ -134,26 +135,27 @@ class _Layer(torch.nn.Module):
         return total
 
 
-def _gradients(case: Case, follow: Any, dtype: torch.dtype, device: torch.device) -> _Results:
-    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+def _gradients(
+    case: Case, shard: Any, sizes: tuple[int, ...], dtype: torch.dtype, device: torch.device, *, is_forced: bool
+) -> _Results:
+    from torch.distributed.fsdp import MixedPrecisionPolicy
 
     ranks = dist.get_world_size()
     results = []
     shapes = [(2, ranks // 2) if case.collective == "HSDP" else (ranks,)]
     # Force-sum can divide twice on a shard group of one rank. In fp16 some releases of torch do so whatever is set.
-    if (case.side, case.collective, case.form) == ("plugin", "FSDP2", DIVIDE_FACTOR) and dtype != torch.float16:
+    if is_forced and (case.collective, case.form) == ("FSDP2", DIVIDE_FACTOR) and dtype != torch.float16:
         shapes.append((ranks, 1))
     factor = 4 * ranks if case.form == DIVIDE_FACTOR else ranks
     for shape in shapes:
         mesh = _mesh(device.type, shape)
         shards = shape[-1]
         layers: list[Any] = []
-        for size in (4, 256, _LARGE):  # the first is known to fail
+        for size in sizes:
             inner = layers[-1] if layers else None
             layer = _Layer(size * shards, inner).to(device)
             layers.append(layer)
-            fully_shard(layer, mesh=mesh, mp_policy=MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=dtype))
-            follow(layer)
+            shard(layer, mesh=mesh, mp_policy=MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=dtype))
         if case.form == DIVIDE_FACTOR:
             for sharded in layers:
                 sharded.set_gradient_divide_factor(factor)

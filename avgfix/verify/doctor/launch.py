@@ -12,8 +12,9 @@ from contextlib import redirect_stdout
 from typing import Any
 
 from avgfix.errors import AvgfixError
+from avgfix.tree.stamp import helper_names
 from avgfix.verify.doctor import stack
-from avgfix.verify.doctor.diagnosis import HELPERS, Diagnosis, cases
+from avgfix.verify.doctor.diagnosis import Case, Diagnosis, Outcome, cases
 from avgfix.verify.doctor.supervisor import Supervisor
 from avgfix.verify.doctor.worker import import_helpers, open_store
 
@@ -31,11 +32,16 @@ def diagnose(
     simulate: str | None,
     timeout: float,
     helper: str,
+    guard: str | None,
 ) -> Diagnosis:
     """Run every case. `report` is called on one rank, before any rank returns: torchrun kills all when one fails."""
     torch = _import_torch()
     mode = _mode()
-    _require_helpers(helper)
+    if guard:
+        helper = guard
+        _require_functions("--guard", guard, ["install"], "has no function named")
+    else:
+        _require_functions("--helper", helper, sorted(helper_names()), "has none of the helpers:")
     if simulate:
         device = "cpu"
         backend = f"avgfix_{simulate}"
@@ -55,11 +61,16 @@ def diagnose(
         file = None if joins else os.path.join(scratch, "store")
         store = _join(torch) if joins else open_store(file)
         name = f"avgfix/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
-        job = {"name": name, "file": file, "device": device, "backend": backend, "simulate": simulate, "helper": helper}
+        job = {"file": file, "device": device, "backend": backend, "simulate": simulate, "helper": helper}
         environments = [{}] if joins else [_local_rank(rank, ranks) for rank in range(ranks)]
-        outcomes = Supervisor(store, ranks, environments, job, scratch, timeout).run(cases(ranks))
+        outcomes: dict[Case, Outcome] = {}
+        for installs_guard, some_cases in _rounds(cases(ranks), has_guard=bool(guard)).items():
+            own_job = {**job, "name": f"{name}/{installs_guard}", "installs_guard": installs_guard}
+            outcomes |= Supervisor(store, ranks, environments, own_job, scratch, timeout).run(some_cases)
         versions = stack.versions(torch, device)
-        diagnosis = Diagnosis(device, backend, ranks, mode, helper, versions, stack.oneccl_settings(), outcomes)
+        diagnosis = Diagnosis(
+            device, backend, ranks, mode, helper, versions, stack.oneccl_settings(), outcomes, bool(guard)
+        )
         rank = int(os.environ["RANK"]) if joins else 0
         if rank == 0:
             report(diagnosis)
@@ -67,6 +78,14 @@ def diagnose(
         if joins:
             _leave(store, name, rank, ranks)
     return diagnosis
+
+
+def _rounds(all_cases: list[Case], *, has_guard: bool) -> dict[bool, list[Case]]:
+    """Sort the cases by whether their ranks install the guard. It cannot be taken out again for native AVG."""
+    if not has_guard:
+        return {False: all_cases}
+    guarded = [case for case in all_cases if case.side == "plugin"]
+    return {True: guarded, False: [case for case in all_cases if case not in guarded]}
 
 
 def _import_torch() -> Any:
@@ -91,15 +110,14 @@ def _mode() -> str:
         raise AvgfixError(str(error)) from None
 
 
-def _require_helpers(name: str) -> None:
+def _require_functions(flag: str, name: str, wanted: list[str], complaint: str) -> None:
     try:
         with redirect_stdout(sys.stderr):  # what a module prints must not land in the JSON
             module = import_helpers(name)
     except Exception as error:
-        raise AvgfixError(f"--helper {name} cannot be imported: {type(error).__name__}: {error}") from None
-    wanted = dict.fromkeys(helper for helpers in HELPERS.values() for helper in helpers)
-    if not any(hasattr(module, helper) for helper in wanted):
-        raise AvgfixError(f"--helper {name} has none of the helpers: {', '.join(wanted)}")
+        raise AvgfixError(f"{flag} {name} cannot be imported: {type(error).__name__}: {error}") from None
+    if not any(hasattr(module, function) for function in wanted):
+        raise AvgfixError(f"{flag} {name} {complaint} {', '.join(wanted)}")
 
 
 def _default_device(torch: Any) -> str:

@@ -51,12 +51,18 @@ def _passes_for_nccl(diagnosis: Diagnosis) -> bool:
 
 
 def _if_helpers_fail(diagnosis: Diagnosis) -> str:
+    if diagnosis.is_guard and diagnosis.mode == "auto" and "nccl" in diagnosis.backend:
+        return "By default a guard leaves a backend called nccl alone. Try again with `AVGFIX_MODE=emulate`."
     if diagnosis.mode != "emulate" and _passes_for_nccl(diagnosis):
         return "It keeps native AVG on a backend called nccl. Try again with `AVGFIX_MODE=emulate`."
     return "Unset AVGFIX_MODE and try again." if diagnosis.mode == "native" else "Do not rely on it here."
 
 
 def _if_avg_fails(diagnosis: Diagnosis) -> str:
+    if diagnosis.is_guard:
+        return (
+            "This backend needs that guard on every rank. FSDP2's divide factor is no AVG, and may need patched code."
+        )
     target = "--installed verl"
     if diagnosis.helper != PLUGIN:
         target += f" --helper {diagnosis.helper}"
@@ -118,6 +124,7 @@ def as_json(diagnosis: Diagnosis) -> str:
         "ranks": diagnosis.ranks,
         "mode": diagnosis.mode,
         "helper": diagnosis.helper,
+        "is_guard": diagnosis.is_guard,
         "versions": diagnosis.versions,
         "settings": diagnosis.settings,
         "cases": [case._asdict() | outcome._asdict() for case, outcome in diagnosis.outcomes.items()],

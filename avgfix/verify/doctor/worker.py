@@ -63,12 +63,14 @@ def main(job: dict[str, Any]) -> None:
     rank = int(os.environ["RANK"])
     ranks = int(os.environ["WORLD_SIZE"])
     store = open_store(job["file"])
-    helpers = import_helpers(job["helper"])
+    module = import_helpers(job["helper"])
     device = torch.device("cpu" if job["device"] == "cpu" else f"{job['device']}:{os.environ.get('LOCAL_RANK', 0)}")
 
     def start() -> Outcome:
         if device.type != "cpu":
             getattr(torch, device.type).set_device(device)
+        if job["installs_guard"]:
+            module.install()
         backend = simulated.register(job["simulate"]) if job["simulate"] else job["backend"]
         own_store = torch._C._distributed_c10d.PrefixStore(f"{job['round']}/group", store)
         dist.init_process_group(backend, store=own_store, rank=rank, world_size=ranks, timeout=PATIENCE)
@@ -76,7 +78,9 @@ def main(job: dict[str, Any]) -> None:
         return Outcome("ok")
 
     steps: list[tuple[int | str, Callable[[], Outcome]]] = [(START, start)]
-    steps += enumerate(partial(known_answers.run, Case(*case), device, helpers) for case in job["cases"])
+    for index, case in enumerate(map(Case._make, job["cases"])):
+        helpers = module if case.side == "plugin" and not job["installs_guard"] else None
+        steps.append((index, partial(known_answers.run, case, device, helpers)))
     for step, run in steps:
         try:
             outcome = run()
