@@ -10,5 +10,5 @@ def __getattr__(name: str) -> str:
 
     try:
         return importlib.metadata.version(__name__)
-    except importlib.metadata.PackageNotFoundError:  # a checkout that is not installed, or a vendor's copy
+    except importlib.metadata.PackageNotFoundError:  # a checkout that is not installed
         return "unknown"

@@ -1,6 +1,6 @@
 """The guard: turns each AVG that reaches a backend into SUM and a division, whichever code sends it.
 
-A vendor may copy this file, with `__init__.py`, `errors.py`, `plugin.py` and `runtime/`, into a package of their own.
+`avgfix vendor` copies this file, with `errors.py`, `plugin.py` and `runtime/`, into a vendor's own package.
 So these files import each other relatively, and nothing else of avgfix.
 """
 

@@ -16,6 +16,8 @@ COPY = "_avgfix"
 # Stored in users' trees: later releases must go on reading this form, and computing this fingerprint.
 _STAMP = re.compile(rb"(?:^|(?<=[\r\n])|(?<=^\xef\xbb\xbf))# avgfix plugin: revision (\d+), code ([0-9a-f]{16})")
 
+_ANY_STAMP = re.compile(r"# avgfix (?:plugin|guard): ")
+
 
 class Stamp(NamedTuple):
     revision: int
@@ -36,8 +38,10 @@ def plugin_source() -> bytes:
 @cache
 def helper_names() -> frozenset[str]:
     """Return the plugin's `__all__`, without importing torch. It is the one list of the helpers."""
-    listed = plugin_source().partition(b"__all__ = [")[2].partition(b"]")[0]
-    return frozenset(re.findall(r"\w+", listed.decode()))
+    for statement in ast.parse(plugin_source()).body:
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "__all__":
+            return frozenset(ast.literal_eval(statement.value))
+    raise AssertionError("plugin.py has lost its __all__")
 
 
 def helper_origins(data: bytes) -> set[str]:
@@ -87,3 +91,30 @@ def fingerprint(tree: ast.Module) -> str:
         else:
             words.append(str(item))
     return hashlib.sha256("\n".join([*sorted(imports), *words]).encode()).hexdigest()[:16]
+
+
+def prose_digest(code: bytes) -> str:
+    """Hash the words of the comments and docstrings, which `fingerprint` leaves out. Stamps do not count."""
+    import hashlib
+    import io
+    import tokenize
+
+    tokens = tokenize.tokenize(io.BytesIO(code).readline)
+    texts = [token.string for token in tokens if token.type == tokenize.COMMENT and not _ANY_STAMP.match(token.string)]
+    for node in ast.walk(ast.parse(code)):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+            texts.append(node.value.value)
+    return hashlib.sha256(" ".join(" ".join(texts).split()).encode()).hexdigest()[:16]
+
+
+def as_comments(header: str | None) -> bytes:
+    comment = ""
+    for line in (header or "").strip("\r\n").splitlines():
+        marked = line if line.startswith("#") else f"# {line}"
+        comment += marked.rstrip() + "\n"
+    return comment.encode()
+
+
+def renewed_header(old: bytes, header: str | None) -> bytes:
+    """Keep what stands above a stamp, unless it lacks the header that is asked for."""
+    return old if as_comments(header) in old.replace(b"\r\n", b"\n") else as_comments(header)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from avgfix.analysis.findings import Action, Fix, Level
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
-from avgfix.analysis.rules.rule import Hit, Rule
+from avgfix.analysis.rules import vendored_guard
+from avgfix.analysis.rules.rule import Hit, Rule, line_at
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name
-from avgfix.analysis.syntax.source import Span
 from avgfix.analysis.torch_api.names import is_helper
 from avgfix.errors import FileError
 from avgfix.tree.layout import is_within
@@ -38,12 +38,13 @@ def find(scan: Scan) -> Iterator[Hit]:
                 yield from _old_copy_beyond_the_targets(scan, module, statement, copy)
     for path in scan.paths(_NAMES_A_COPY):
         try:
-            if scan.project.is_helper(path):
+            if scan.project.is_helper(path) and not vendored_guard.copy_of_the_guard_around(scan, path):
                 yield from _check_copy(scan.project.load(path))
         except FileError as error:
             scan.project.fail(error)
     for path in scan.paths(_IMPORTS_AVGFIX):
         yield from _old_install(scan, path)
+    yield from vendored_guard.find(scan)
 
 
 def _old_copy_beyond_the_targets(scan: Scan, module: Module, statement: ast.AST, path: str) -> Iterator[Hit]:
@@ -165,17 +166,13 @@ def _check_copy(module: Module) -> Iterator[Hit]:
     stamp = read_stamp(module.source.data)
     if not stamp or module.source.data[stamp.offset :] == plugin_source():  # a fingerprint is slow to make
         return
-    line = len(module.source.data[: stamp.offset + 1].splitlines())
-    where = Span(line, 0, line, len(module.source.lines[line - 1].rstrip().encode()))
+    where = line_at(module, stamp.offset)
     level: Level = "error" if known_faults(stamp.revision) else "warning"
     is_old = stamp.revision < current_revision()
     message = f"this copy of the plugin {_age(stamp.revision)}"
-    folder = os.path.dirname(module.path)
-    # The guard calls private functions of the plugin beside it, so such files must stay of one release.
-    if is_old and os.path.isfile(os.path.join(folder, "api.py")) and os.path.basename(module.path) == "plugin.py":
-        yield Hit(module, where, message, "upgrade this avgfix", level=level)
-    elif is_old and os.path.isfile(os.path.join(folder, "runtime", "meeting.py")):
-        yield Hit(module, where, message, "copy all the files of the guard again", level=level)
+    if vendored_guard.is_avgfix_itself(os.path.dirname(module.path)):
+        if is_old:  # its other files call private functions of this one
+            yield Hit(module, where, message, "upgrade this avgfix", level=level)
     elif fingerprint(module.tree) != stamp.fingerprint:
         edited = "has been edited, so avgfix will not refresh it"
         message = f"{message}. It {edited}" if level == "error" else f"this copy of the plugin {edited}"
@@ -191,10 +188,11 @@ RULE = Rule(
     "is known to give wrong numbers is an error too, in a copy or in an installed avgfix that files import from. "
     "A revision that is merely older is a warning, or an error at each call that it cannot serve. `apply` refreshes "
     "an old copy, and leaves a newer one alone. An edited copy is a warning, and is never overwritten. A header, "
-    "comments and reformatting are not edits. A copy that `apply --to` made is an error once its source has changed.",
+    "comments and reformatting are not edits. A copy that `apply --to` made is an error once its source has changed. "
+    "So is a vendor's copy of the guard that is old, is not of one release, or was made by hand.",
     example="""\
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
     find=find,
-    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX),
+    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX, vendored_guard.TRIGGER),
 )

@@ -39,6 +39,12 @@ class Rule(NamedTuple):
     runs_last: bool = False  # after the other rules have seen every region
 
 
+def line_at(module: Module, offset: int) -> Span:
+    """Return the whole line around an offset in a file's bytes."""
+    line = len(module.source.data[: offset + 1].splitlines())
+    return Span(line, 0, line, len(module.source.lines[line - 1].rstrip().encode()))
+
+
 def fix(action: Action, module: Module, node: ast.AST, helper: str) -> Fix:
     return Fix(action, module.path, span_of(node), helper)
 

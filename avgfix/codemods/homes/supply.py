@@ -17,7 +17,7 @@ from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
-from avgfix.tree.stamp import COPY, PLUGIN, helper_origins, plugin_source, read_stamp
+from avgfix.tree.stamp import COPY, PLUGIN, as_comments, helper_origins, plugin_source, read_stamp, renewed_header
 
 Needs = Mapping[str, Iterable[str]]  # the helpers that patched code calls, and the keywords that it gives each
 
@@ -27,7 +27,7 @@ _LICENCE = re.compile(rb"(?im)^#.*\b(?:copyright|licen[cs]e)")
 def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -> bytes | None:
     """Return what to write to a copy of the plugin, or None to leave it as it is."""
     if not os.path.lexists(path):
-        return _comment(header) + plugin_source()
+        return as_comments(header) + plugin_source()
     module = project.load(path)
     data = module.source.data
     stamp = read_stamp(data)
@@ -40,17 +40,8 @@ def fresh_copy(project: Project, path: str, needed: Needs, header: str | None) -
         code = plugin_source()
     else:
         _require(references_for(project).resolver, module, needed, "Delete this edited copy and run avgfix again")
-    has_the_header = _comment(header) in old_header.replace(b"\r\n", b"\n")
-    fresh = (old_header if has_the_header else _comment(header)) + code
+    fresh = renewed_header(old_header, header) + code
     return fresh if fresh != data else None
-
-
-def _comment(header: str | None) -> bytes:
-    comment = ""
-    for line in (header or "").strip("\r\n").splitlines():
-        marked = line if line.startswith("#") else f"# {line}"
-        comment += marked.rstrip() + "\n"
-    return comment.encode()
 
 
 def starts_with_a_licence(data: bytes) -> bool:

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 import avgfix
 from avgfix.errors import AvgfixError, os_cause
+from avgfix.tree.guard_stamp import guard_files
 from avgfix.tree.layout import is_within
 from avgfix.verify.audit import probe, probe_children
 from avgfix.verify.audit.unwatched import Lookout
@@ -106,10 +107,9 @@ def audit(command: Sequence[str], *, ranks: int = 0, job_output_to_stderr: bool 
 
 
 def _copy_the_guard(package: str) -> None:
-    source = avgfix.__path__[0]
-    shutil.copytree(os.path.join(source, "runtime"), os.path.join(package, "runtime"))
-    for name in ("__init__.py", "errors.py", "plugin.py"):
-        shutil.copyfile(os.path.join(source, name), os.path.join(package, name))
+    os.makedirs(os.path.join(package, "runtime"))
+    for name in ("__init__.py", *guard_files()):
+        shutil.copyfile(os.path.join(avgfix.__path__[0], name), os.path.join(package, name))
 
 
 def _start(command: Sequence[str], folder: str, to_stderr: bool) -> subprocess.Popen[bytes]:
