@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 import avgfix
-from avgfix.cli import rewriting, verifying
+from avgfix.cli import maintaining, rewriting, verifying
 from avgfix.report.terminal import errors_as_exit_codes
 from avgfix.tree.stamp import current_revision
 
@@ -54,8 +54,13 @@ def main() -> None:
       avgfix check path/to/verl         list the sites
       avgfix apply path/to/verl         rewrite them
       avgfix audit -- torchrun ...      see whether a job still sends AVG
+
+    \b
+    Cures that change no file:
+      the guard   avgfix.guard.install() turns each AVG into SUM and a division as the job runs
+      the hook    VERL_USE_EXTERNAL_MODULES=avgfix.autoload rewrites verl in memory, and adds the guard
     """
 
 
-for _command in (*rewriting.COMMANDS, *verifying.COMMANDS):
+for _command in (*rewriting.COMMANDS, *maintaining.COMMANDS, *verifying.COMMANDS):
     main.add_command(_command)

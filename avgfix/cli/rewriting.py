@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from avgfix import api
 from avgfix.analysis.rules.registry import RULES
 from avgfix.cli import output
+from avgfix.cli.options import header_option, options_from, scan_options, target_options
 from avgfix.config import suggestion
 from avgfix.errors import TREE_CHANGED, AvgfixError, printable
 from avgfix.report import text
@@ -23,37 +24,6 @@ from avgfix.runs.start import add_ignores
 
 if TYPE_CHECKING:
     from avgfix.tree.installed import Installed
-
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-
-def _all_of(*decorators: Callable[[Any], Any]) -> Callable[[_Command], _Command]:
-    def decorate(command: _Command) -> _Command:
-        for decorator in reversed(decorators):
-            command = decorator(command)
-        return command
-
-    return decorate
-
-
-_target_options = _all_of(
-    click.argument("paths", nargs=-1, metavar="[PATH]..."),
-    click.option(
-        "--installed", metavar="NAME", multiple=True, help="An installed package, in place of PATH. Repeatable."
-    ),
-    click.option("--python", metavar="EXE", help="The interpreter whose environment --installed looks in."),
-)
-_scan_options = _all_of(
-    _target_options,
-    click.option(
-        "--helper", metavar="MODULE", help="The module that provides the helpers. [default: a copy in the tree]"
-    ),
-    click.option("--select", metavar="CODES", multiple=True, help="Use only these rules, such as AVG001,FSDP."),
-    click.option("--ignore", metavar="CODES", multiple=True, help="Leave these rules out."),
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave these files or folders out. Repeatable."),
-    click.option("--strict", is_flag=True, help="Exit with 1 on warnings too."),
-)
-_header_option = click.option("--header", metavar="TEXT", help="A comment, such as a licence, for the plugin's copy.")
 
 
 def _locate(
@@ -101,13 +71,6 @@ def _flags(installed: Installed, helper: str | None) -> list[str]:
     return flags
 
 
-def _options(select: Sequence[str], ignore: Sequence[str], exclude: Sequence[str], **others: str | None) -> api.Options:
-    def codes(flags: Sequence[str]) -> list[str] | None:
-        return ",".join(flags).replace(",", " ").split() if flags else None
-
-    return api.Options(select=codes(select), ignore=codes(ignore), exclude=exclude or None, **others)
-
-
 def _plan(targets: Sequence[str], options: api.Options) -> api.Plan:
     """Plan the rewrite, or exit with 2 if any file stands in its way."""
     with closing(ProgressLine(sys.stderr)) as progress:
@@ -148,7 +111,7 @@ def _finish_unwritten(plan: api.Plan, strict: bool) -> NoReturn:
 
 
 @click.command()
-@_scan_options
+@scan_options
 @click.option("--format", "form", type=click.Choice(["text", "json", "github", "sarif"]), default="text")
 @click.option("--environment", is_flag=True, help="Check every installed package except torch, in place of PATH.")
 @click.option("--add-ignore", is_flag=True, help="Write a suppression on each finding that needs a person.")
@@ -178,16 +141,16 @@ def check(
     if environment:
         if paths or installed or add_ignore:
             raise click.UsageError("--environment goes with none of PATH, --installed and --add-ignore.")
-        _check_environment(python, _options(**options), form, strict)
-    targets, _ = _locate(paths, installed, python, _options(**options))
+        _check_environment(python, options_from(**options), form, strict)
+    targets, _ = _locate(paths, installed, python, options_from(**options))
     if add_ignore:
-        done = add_ignores(targets, _options(**options))
+        done = add_ignores(targets, options_from(**options))
         report = done.after
         added = len(done.before.findings) - len(done.after.findings)
         output.say_notes([f"suppressed {plural(added, 'finding')} in {plural(len(done.files), 'file')}"])
     else:
         with closing(ProgressLine(sys.stderr)) as progress:
-            report = api.scan(targets, _options(**options), progress=progress)
+            report = api.scan(targets, options_from(**options), progress=progress)
     if form == "text":
         output.say_findings(report.findings, sys.stdout)
     _finish_check(report, form, strict)
@@ -225,8 +188,8 @@ def _finish_check(report: api.Report, form: str, strict: bool, **json_keys: obje
 
 
 @click.command()
-@_scan_options
-@_header_option
+@scan_options
+@header_option
 @click.option("--diff", is_flag=True, help="Show the change, and write nothing.")
 @click.option(
     "--to", "folder", metavar="DIR", help="Leave the source alone, and write a patched package or wheel here."
@@ -254,9 +217,9 @@ def apply(
     from avgfix.runs import deliver
     from avgfix.tree.installed import InstalledPaths
 
-    targets, found = _locate(paths, installed, python, _options(**options), is_copied=folder is not None)
+    targets, found = _locate(paths, installed, python, options_from(**options), is_copied=folder is not None)
     copies = {} if folder is None else deliver.whole_packages(targets, found)
-    plan = _plan(InstalledPaths(copies or targets, found), _options(**options))
+    plan = _plan(InstalledPaths(copies or targets, found), options_from(**options))
     if diff:
         output.say_patch(plan.patch())
         _finish_unwritten(plan, strict)
@@ -286,8 +249,8 @@ def _say_neighbours(target: Installed, folder: str | None, helper: str | None) -
 
 
 @click.command()
-@_scan_options
-@_header_option
+@scan_options
+@header_option
 @click.option("-o", "--output", "destination", metavar="FILE", help="Write the patch here, not to standard output.")
 @click.option("--mbox", is_flag=True, help="Make a mail for `git am`.")
 def patch(
@@ -310,8 +273,8 @@ def patch(
     """
     from avgfix.runs.patches import advice
 
-    targets, _ = _locate(paths, installed, python, _options(**options))
-    plan = _plan(targets, _options(**options))
+    targets, _ = _locate(paths, installed, python, options_from(**options))
+    plan = _plan(targets, options_from(**options))
     work = work_of(plan)
     if destination and destination != "-":
         output.write_file(destination, plan.patch(mbox=mbox))
@@ -323,7 +286,7 @@ def patch(
 
 
 @click.command()
-@_target_options
+@target_options
 def revert(paths: Sequence[str], installed: Sequence[str], python: str | None) -> None:
     """Undo `apply`, byte for byte.
 

@@ -17,21 +17,22 @@ from avgfix.tree.change import Change
 from avgfix.tree.layout import git_root, upwards
 
 _ESCAPES = {ord("\t"): b"\\t", ord("\n"): b"\\n", ord('"'): b'\\"', ord("\\"): b"\\\\"}
-_MAIL = """\
-From 0000000000000000000000000000000000000000 Mon Sep 17 00:00:00 2001
-From: avgfix <avgfix@avgfix.invalid>
-Subject: [PATCH] Avoid ReduceOp.AVG on backends that lack it
-MIME-Version: 1.0
-Content-Type: text/plain; charset=UTF-8
-Content-Transfer-Encoding: {encoding}
-
-"""
-_COMMIT_BODY = b"""\
+AUTHOR = "avgfix <avgfix@avgfix.invalid>"
+SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"  # forks find their generated commits by this
+COMMIT_BODY = """\
 Some backends abort on ReduceOp.AVG or return a wrong number. Average
 with SUM and a division there, and set force-sum after each fully_shard.
 
-Made by `avgfix patch`.
----
+Made by avgfix.
+"""
+_MAIL = f"""\
+From 0000000000000000000000000000000000000000 Mon Sep 17 00:00:00 2001
+From: {AUTHOR}
+Subject: [PATCH] {SUBJECT}
+MIME-Version: 1.0
+Content-Type: text/plain; charset=UTF-8
+Content-Transfer-Encoding: {{encoding}}
+
 """
 
 
@@ -45,7 +46,7 @@ def as_mbox(changes: Sequence[Change], root: str) -> bytes:
         listed = " and ".join(repositories)
         way_out = "Make a mail for each by itself, and leave the others out with --exclude or `exclude`"
         raise AvgfixError(f"the sites are in several git repositories, {listed}. {way_out}")
-    body = _COMMIT_BODY + as_patch(_as_committed(changes, root), root)
+    body = f"{COMMIT_BODY}---\n".encode() + as_patch(_as_committed(changes, root), root)
     if b"\r" in body:  # `git am` strips carriage returns from a plain mail
         return _MAIL.format(encoding="base64").encode() + base64.encodebytes(body)
     return _MAIL.format(encoding="8bit").encode() + body

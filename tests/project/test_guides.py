@@ -13,7 +13,7 @@ from tests.support import ROOT
 from tests.support.guides import GUIDES, blocks
 from tests.support.packages import Venv, commit_working_tree, make_wheel
 from tests.support.processes import commit_all, environment, git, run
-from tests.support.trees import SITE, avgfix, found, write
+from tests.support.trees import SITE, found, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guides")]
 
@@ -32,7 +32,7 @@ def repository(tmp_path_factory):
 def index(tmp_path_factory):
     """A folder of wheels that stands for PyPI."""
     folder = tmp_path_factory.mktemp("index")
-    needed = ["click", "libcst", "tomli", "hatchling", "hatch-vcs", "setuptools", "wheel"]
+    needed = ["click", "libcst", "tomli", "hatchling", "hatch-vcs", "setuptools-scm", "setuptools", "wheel"]
     run([sys.executable, "-m", "pip", "download", "--dest", folder, *needed])
     make_wheel(folder / "verl-0.9.1-py3-none-any.whl", VERL, "0.9.1")
     return folder
@@ -69,6 +69,7 @@ def guide(repository, index, tmp_path):
 
 def test_every_guide_is_run_or_says_that_it_is_not():
     tests = Path(__file__).read_text() + (ROOT / "tests/end_to_end/test_guides_on_verl.py").read_text()
+    tests += (ROOT / "tests/support/guides.py").read_text()
     assert len(GUIDES) > 5 and all(f'"{title}"' in tests or "not been run" in text for title, text in GUIDES.items())
 
 
@@ -103,31 +104,6 @@ def test_a_lock_file(guide, index, tmp_path):
     assert found(tmp_path, "--installed=verl", "--python=.venv/bin/python")
     guide.run(f"{with_uv}rm -r .venv; uv sync --locked")
     assert found(tmp_path, "--installed=verl", "--python=.venv/bin/python") == []
-
-
-def test_the_weekly_rebase_with_a_submodule(guide, tmp_path):
-    [script], fork = guide.blocks("A fork's weekly rebase", "sh"), write(tmp_path / "fork", VERL)
-    commit_all(write(tmp_path / "recipe", {"dapo/train.py": SITE}))
-    git(fork, "init")
-    git(fork, "-c", "protocol.file.allow=always", "submodule", "add", "../recipe")
-    commit_all(fork)
-    git(fork, "branch", "upstream/main")
-    assert "exclude" in avgfix("patch", ".", "--mbox", expect=2, cwd=fork).stderr
-
-    def upstream_changes(files):
-        git(fork, "switch", "upstream/main")
-        commit_all(write(fork, files))
-        git(fork, "switch", "-")
-
-    guide.run(script, flags="-c", cwd=fork)
-    commit_all(write(fork, {"mine.txt": "kept"}))
-    upstream_changes({"verl/a.py": SITE.replace("(x", "(y")})
-    guide.run(script, flags="-c", cwd=fork)
-    subjects = git(fork, "log", "--format=%s", "upstream/main..").stdout.splitlines()
-    assert subjects == ["Avoid ReduceOp.AVG on backends that lack it", "state"] and found(fork, "verl") == []
-    assert "all_reduce_avg(y)" in (fork / "verl/a.py").read_text() and not git(fork, "status", "-s").stdout
-    upstream_changes({"verl/broken.py": SITE + "("})
-    assert guide.run(script, None, flags="-c", cwd=fork).returncode != 0
 
 
 def test_a_ci_gate(guide, tmp_path):

@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from tests.support.guides import copy_the_guard
 from tests.support.processes import AVGFIX, environment, run, torchrun
-from tests.support.trees import avgfix, report, snapshot, write
+from tests.support.trees import avgfix, write
 
 JOB = """
 import importlib, os, sys
@@ -34,7 +33,7 @@ sys.exit("it was not stopped")
 @pytest.fixture
 def vendors(tmp_path):
     for name in ("acme", "zenith"):
-        copy_the_guard(write(tmp_path, {f"{name}/__init__.py": ""}), name)
+        avgfix("vendor", write(tmp_path / name, {"__init__.py": ""}))
     return write(tmp_path, {"job.py": JOB})
 
 
@@ -53,13 +52,3 @@ def test_audit_counts_each_avg_once(vendors):
     document = json.loads(run([*AVGFIX, "audit", "--format=json", "--", *job], env=environment()).stdout)
     caught = [(call["path"], call["line"], call["count"]) for call in document["guarded"]]
     assert caught == [("job.py", 11, 2), ("job.py", 15, 2)] and not document["calls"]
-
-
-def test_a_copy_is_clean_and_is_never_refreshed_in_part(vendors):
-    avgfix("check", "acme", "--strict")
-    plugin = vendors / "acme/avgfix/plugin.py"
-    plugin.write_text(plugin.read_text().replace("plugin: revision 5", "plugin: revision 3"))
-    before = snapshot("acme")
-    assert [item["advice"] for item in report(vendors, "acme")["findings"]] == ["copy all the files of the guard again"]
-    avgfix("apply", "acme", expect=1)
-    assert snapshot("acme") == before

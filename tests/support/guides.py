@@ -1,20 +1,22 @@
 """The guides of the manual, by title, and the code in them."""
 
+import os
 import re
+import sys
 
 from tests.support import ROOT
-from tests.support.processes import run
+from tests.support.processes import environment, run
 
 GUIDES = dict(re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text()))
 VENDOR_GUIDE = "A hardware plugin, in place of a monkeypatch"
+FORK_GUIDE = "A fork's weekly rebase"
 
 
 def blocks(title, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", GUIDES[title])
 
 
-def copy_the_guard(folder, package="acme_verl"):
-    """Run the vendor guide's `cp` in a folder."""
-    (folder / "avgfix").symlink_to(ROOT)
-    run(["sh", "-ec", blocks(VENDOR_GUIDE, "sh")[0].replace("acme_verl", package)], cwd=folder)
-    (folder / "avgfix").unlink()
+def vendor_the_guard(folder):
+    """Run the vendor guide's first command in a folder."""
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    run(["sh", "-ec", blocks(VENDOR_GUIDE, "sh")[0]], cwd=folder, env=environment(PATH=path))

@@ -1,6 +1,7 @@
 """`avgfix doctor`, on healthy, simulated, aborting and hanging backends."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from avgfix.verify.doctor.diagnosis import Diagnosis, Outcome, cases
+from avgfix.analysis.torch_api.table import Takes
+from avgfix.tree.stamp import helper_names
+from avgfix.verify.doctor.diagnosis import ROWS, Diagnosis, Outcome, cases
 from avgfix.verify.doctor.launch import _default_device
 from avgfix.verify.doctor.report import verdict
 from tests.support.processes import AVGFIX, environment, run, torchrun
-from tests.support.trees import write
+from tests.support.trees import avgfix, write
 
 # On one worker, so that a test with a short --timeout never runs beside the one with four ranks.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("doctor")]
@@ -123,6 +126,58 @@ def test_a_vendors_helpers_in_an_environment_without_avgfix(tmp_path):
     assert statuses(document, "plugin", "FSDP2", "gradients") == {"ok"}
 
 
+def test_every_helper_is_tried_and_the_worst_rank_counts(tmp_path):
+    """Each of these helpers is right on rank 0, so only rank 1 can tell."""
+    vendor = """
+        import torch.distributed as dist
+        from avgfix import plugin
+
+        def spoiled(helper):
+            def call(result, *args, **kwargs):
+                work = helper(result, *args, **kwargs)
+                if work:
+                    work.wait()
+                plugin._listed(result)[0].add_(dist.get_rank())
+                return work
+            return call
+
+        for name in plugin.__all__:
+            if name.startswith(("safe_", "all_")):
+                globals()[name] = spoiled(getattr(plugin, name))
+
+        def with_safe_avg(collective):
+            def call(*args):
+                return plugin._each(lambda mean: mean + dist.get_rank(), plugin.with_safe_avg(collective)(*args))
+            return call
+
+        def with_force_sum(fully_shard):
+            def shard(layer, **options):
+                plugin.with_force_sum(fully_shard)(layer, **options)
+                layer.set_all_reduce_hook(lambda gradient: gradient.add_(dist.get_rank()))
+            return shard
+    """
+    write(tmp_path, {"acme.py": vendor})
+    document = doctor("--simulate=refuse", "--helper=acme", expect=1)
+    details = " ".join(case["detail"] for case in document["cases"] if case["status"] == "wrong")
+    assert helper_names() - set(re.findall(r"\w+", details)) == {"set_force_sum_reduction_for_comms"}
+
+
+def test_every_kind_of_collective_in_the_table_has_a_row():
+    assert set(ROWS) == set(Takes)
+
+
+def test_a_vendors_guard_is_tried_on_torchs_own_calls(tmp_path):
+    avgfix("vendor", write(tmp_path / "acme", {"__init__.py": ""}))
+    document = doctor("--simulate=refuse", "--guard=acme.avgfix.guard")
+    assert (document["native"], document["plugin"]) == ("wrong" if gloo_sums_for_avg() else "refused", "ok")
+    assert statuses(document, "plugin", "FSDP2", "gradients") == statuses(document, "plugin", "reduce") == {"ok"}
+
+
+def test_a_guard_that_does_nothing_fails(tmp_path):
+    write(tmp_path, {"idle.py": "def install():\n    pass\n"})
+    assert doctor("--simulate=refuse", "--guard=idle", expect=1)["plugin"] != "ok"
+
+
 def test_the_table_for_a_backend_that_divides_twice():
     output = run([*AVGFIX, "doctor", "--simulate=double"]).stdout
     rows = [" ".join(line.split()) for line in output.splitlines()]
@@ -227,6 +282,8 @@ def test_no_rank_outlives_the_doctor(number, tmp_path):
         (["--simulate=refuse", "--backend=gloo"], {}, "its own backend"),
         (["--helper=nowhere"], {}, "--helper nowhere cannot be imported"),
         (["--helper=json"], {}, "has none of the helpers"),
+        (["--guard=json"], {}, "has no function named install"),
+        (["--guard=avgfix.guard", "--helper=json"], {}, "either --helper MODULE or --guard MODULE"),
         (["--python=true"], {}, "true: this does not work as Python"),
         ([], {"AVGFIX_MODE": "sum"}, "AVGFIX_MODE is 'sum'"),
     ],
