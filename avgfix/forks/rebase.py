@@ -144,7 +144,11 @@ def _generated_commits(fixer: _Fixer, tip: str, upstream: str) -> list[str]:
     log = scratch(
         "log", "--no-show-signature", "--no-merges", "--topo-order", "-z", "--format=%H %s", f"{upstream}..{tip}"
     )
-    commits = [name for name, _, subject in (row.partition(" ") for row in log.split("\0")) if subject == SUBJECT]
+    commits = []
+    for row in log.split("\0"):
+        name, _, subject = row.partition(" ")
+        if subject == SUBJECT:
+            commits.append(name)
     for name in commits:
         scratch.go_to(f"{name}^")
         plan = fixer.plan(is_source_enough=True)

@@ -17,7 +17,8 @@ from avgfix.tree.layout import SHARED_FOLDERS, SITE_FOLDERS, Layout, is_project_
 from avgfix.tree.ledger import Install
 from avgfix.tree.stamp import current_revision
 
-_NOT_SHIPPED = {*SHARED_FOLDERS, *SKIPPED_FOLDERS, "docs", "build"}
+# The folders of a checkout that hold no package for a copy.
+_NOT_COPIED = {*SHARED_FOLDERS, *SKIPPED_FOLDERS, "docs", "build"}
 
 
 def whole_packages(paths: Sequence[str], installed: Installed | None) -> dict[str, str]:
@@ -55,7 +56,7 @@ def _shipped(folder: str, root: str, layout: Layout) -> Iterator[tuple[str, str]
     """Yield the packages of a checkout, those in namespaces too, each with the folder that it is imported from."""
     for name in sorted(os.listdir(folder)):
         child = os.path.join(folder, name)
-        if name in _NOT_SHIPPED or name.startswith(".") or not os.path.isdir(child) or os.path.islink(child):
+        if name in _NOT_COPIED or name.startswith(".") or not os.path.isdir(child) or os.path.islink(child):
             continue
         entries = os.listdir(child)
         if is_environment(entries):

@@ -92,10 +92,15 @@ def check_neighbours(target: Installed, copies: str | None, options: Options, pr
     Patched copies in the folder `copies` hide their installs.
     """
     files = discover(target.paths, (), Layout()).targets
-    imported = {name.decode() for path in files for name in _IMPORTED.findall(_read(path))}
+    imported: set[str] = set()
+    for path in files:
+        imported.update(map(bytes.decode, _IMPORTED.findall(_read(path))))
     everything = ask(target.python, [EVERYTHING], first=[absolute(copies)] if copies else [])
     own = {package.name for package in (*target.packages, *target.siblings)}
-    others = [item for item in everything.packages if item.name.partition(".")[0] in imported and item.name not in own]
+    others = []
+    for package in everything.packages:
+        if package.name.partition(".")[0] in imported and package.name not in own:
+            others.append(package)
     results = check_environment(everything._replace(packages=others), options, progress)
     return [result for result in results if any(item.level == "error" for item in result.report.findings)]
 

@@ -21,7 +21,8 @@ from urllib.parse import unquote, urlparse
 ANSWER_MARK = "avgfix's answer: "  # other code may print as the interpreter starts or exits
 _KNOWN_FINDERS = re.compile(r"_frozen_importlib|_distutils_hack|_virtualenv|editable")
 _SPREADS_ITSELF = re.compile(rb"extend_path\(|declare_namespace\(")  # the older kinds of namespace package
-_NOT_SHIPPED = ("tests", "examples", "scripts", "docs", "setup", "build")  # a checkout's, and not its distribution's
+# An editable install can make these importable, although its distribution would not ship them.
+_ONLY_IN_A_CHECKOUT = ("tests", "examples", "scripts", "docs", "setup", "build")
 
 
 class Package(NamedTuple):
@@ -96,7 +97,7 @@ class Finder:
 
     def _provides(self, distribution: Distribution, package: Package) -> bool:
         """Tell whether a package is a distribution's own, or is a copy that stands in front of one of those."""
-        if distribution.source and package.name.partition(".")[0] in _NOT_SHIPPED:
+        if distribution.source and package.name.partition(".")[0] in _ONLY_IN_A_CHECKOUT:
             return False
         if package.distribution:  # two wheels may install into one folder
             is_shared = not distribution.source and distribution.owns(package.path)
@@ -121,16 +122,22 @@ class Finder:
         for owner in self.distributions:
             if not any(self._provides(owner, package) for package in found):
                 continue
-            tops = {os.path.splitext(folder.partition("/")[0])[0] for folder in owner.folders}
-            tops.update(owner.top_names)
-            tops.update(name for root in _import_roots([owner]) for name in _names_in(root))
-            if owner.source:
-                tops.update(hint.partition(".")[0] for hint in self._hints)
-            for package in (package for top in sorted(tops) for package in self.named(top)):
+            for package in (package for top in self._top_names_of(owner) for package in self.named(top)):
                 is_found = any(f"{other.name}.".startswith(f"{package.name}.") for other in found)
                 if self._provides(owner, package) and not is_found:
                     siblings.append(package._replace(distribution=owner.name, version=owner.version))
         return siblings
+
+    def _top_names_of(self, distribution: Distribution) -> list[str]:
+        """List the top-level names that a distribution may provide."""
+        tops = set(distribution.top_names)
+        for folder in distribution.folders:
+            tops.add(os.path.splitext(folder.partition("/")[0])[0])
+        for root in _import_roots([distribution]):
+            tops.update(_names_in(root))
+        if distribution.source:
+            tops.update(hint.partition(".")[0] for hint in self._hints)
+        return sorted(tops)
 
     def everything(self) -> list[Package]:
         return list(self._members("", [entry for entry in sys.path if entry not in self._standard], ()))
@@ -275,12 +282,20 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
         "behind_copies": {},
     }
     if has_copies:
-        copies = tuple(os.path.join(os.path.abspath(entry), "") for entry in set(sys.path) - set(without_copies))
-        sys.path[:] = without_copies
-        for package in (package for group in (*found.values(), siblings) for package in group):
-            if package.path.startswith(copies):
-                answer["behind_copies"].update((hidden.name, hidden.path) for hidden in finder.named(package.name))
+        packages = [package for group in (*found.values(), siblings) for package in group]
+        answer["behind_copies"] = _behind_copies(finder, packages, without_copies)
     return answer
+
+
+def _behind_copies(finder: Finder, packages: list[Package], without_copies: list[str]) -> dict[str, str]:
+    """Return where Python would find each of these packages that is a patched copy, if that were not there."""
+    copies = tuple(os.path.join(os.path.abspath(entry), "") for entry in sys.path if entry not in without_copies)
+    sys.path[:] = without_copies
+    paths = {}
+    for package in packages:
+        if package.path.startswith(copies):
+            paths.update({hidden.name: hidden.path for hidden in finder.named(package.name)})
+    return paths
 
 
 if __name__ == "__main__":

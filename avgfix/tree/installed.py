@@ -53,18 +53,21 @@ class Installed(NamedTuple):
             return []
         found = []
         for package in self.packages:
-            location = package.name.replace(".", os.sep)
-            init = os.path.join(location, "__init__.py")
-            is_merged = os.path.isdir(package.path) and not os.path.exists(os.path.join(package.path, "__init__.py"))
-            if os.path.isfile(init) or (is_merged and os.path.isdir(location)):
-                hider = location
-            elif os.path.isfile(f"{location}.py"):
-                hider = f"{location}.py"
-            else:
-                continue
-            if not os.path.samefile(hider, package.path) and package.name not in ("torch", "avgfix"):
+            hider = _in_the_working_folder(package)
+            if hider and not os.path.samefile(hider, package.path) and package.name not in ("torch", "avgfix"):
                 found.append(hider)
         return list(dict.fromkeys(found))
+
+
+def _in_the_working_folder(package: Package) -> str | None:
+    folder = package.name.replace(".", os.sep)
+    if os.path.isfile(os.path.join(folder, "__init__.py")):
+        return folder
+    if os.path.isfile(f"{folder}.py"):
+        return f"{folder}.py"
+    # A bare folder counts only if the install is one too. Python then takes modules from both, and these first.
+    is_bare = os.path.isdir(package.path) and not os.path.exists(os.path.join(package.path, "__init__.py"))
+    return folder if is_bare and os.path.isdir(folder) else None
 
 
 class InstalledPaths(list[str]):

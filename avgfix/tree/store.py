@@ -136,14 +136,20 @@ def revert(roots: Sequence[str]) -> Reverted:
 def _chosen(undo: UndoRecord, roots: Sequence[str], result: Reverted) -> list[str]:
     """List the files to restore. The plugin's copy goes with its last user."""
     copy = os.path.join(undo.home, _COPY)
-    chosen = [path for path in undo.entries if path != copy and any(is_within(path, root) for root in roots)]
-    is_last = copy in undo.entries and len(chosen) == len(undo.entries) - 1
-    if not is_last or not (chosen or any(is_within(copy, root) for root in roots)):
+    patched = [path for path in undo.entries if path != copy]
+    chosen = [path for path in patched if _is_under_any(path, roots)]
+    no_patched_file_is_left = chosen == patched
+    concerns_the_copy = bool(chosen) or _is_under_any(copy, roots)
+    if not (copy in undo.entries and no_patched_file_is_left and concerns_the_copy):
         return chosen
     users = list(_users_of_copy(undo, roots)) if undo.entries[copy].original is None else []
     result.edited.extend(path for path in users if path in chosen)
     result.users.extend(path for path in users if path not in chosen)
     return chosen if users else [*chosen, copy]
+
+
+def _is_under_any(path: str, roots: Sequence[str]) -> bool:
+    return any(is_within(path, root) for root in roots)
 
 
 def _users_of_copy(undo: UndoRecord, roots: Sequence[str]) -> Iterator[str]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from avgfix.analysis.semantic.arguments import Argument
 from avgfix.analysis.torch_api import table
 from avgfix.analysis.torch_api.table import Collective
@@ -18,6 +20,8 @@ TELLING_SHARDERS = tuple(sharder.name for sharder in table.SHARDERS if not shard
 _SHARDER_MODULES = {sharder.module for sharder in table.SHARDERS}
 _C10D = ("torch.distributed", "torch.distributed.distributed_c10d")
 _FUNCTIONAL_MODULES = ("torch.distributed._functional_collectives", "torch.distributed.functional_collectives")
+# Parts of the names of the modules whose functions take an op by name, and the one class that does.
+_HOMES_OF_NAMED_OPS = ("functional_collectives", "c10d_functional", "symm_mem", "_symmetric_memory", "Partial")
 # torch_npu wraps torch's function. verl hands it on, and so, as a rule, does a relative module that is not at hand.
 _SHARDER_RELAYS = ("torch_npu", "verl", "")
 _OTHER_SHARDERS = ("torch", "megatron", "megatron_fsdp", "avgfix")  # their other `fully_shard`s are not FSDP2's
@@ -87,10 +91,17 @@ def may_be_sharder(dotted: str) -> bool:
 
 def takes_op_by_name(dotted: str) -> bool:
     """Tell whether this function of torch's reads the string "avg" as an op, or this module has some that do."""
-    markers = ("functional_collectives", "c10d_functional", "symm_mem", "_symmetric_memory", "Partial")
+    if not (dotted.startswith("torch.") and _has_any(dotted, _HOMES_OF_NAMED_OPS)):
+        return False
     name = dotted.rpartition(".")[2]
-    is_inside = dotted.startswith("torch.") and any(marker in dotted for marker in markers)
-    return is_inside and any(word in name for word in (*markers, *FUNCTIONAL, "default", "*"))
+    is_the_home_itself = _has_any(name, _HOMES_OF_NAMED_OPS)
+    is_a_collective = _has_any(name, FUNCTIONAL)  # such as `one_shot_all_reduce` too
+    may_be_one = _has_any(name, ("default", "*"))  # an operator's overload, or a star import
+    return is_the_home_itself or is_a_collective or may_be_one
+
+
+def _has_any(text: str, words: Iterable[str]) -> bool:
+    return any(word in text for word in words)
 
 
 def is_known(dotted: str) -> bool:

@@ -29,8 +29,14 @@ TAKES_OP_NAMES = (
 
 DISTRIBUTED = Trigger(b"dist", rb"\.distributed|import\b.*\bdist(?:ributed)?\b")
 _NOT_FUNCTOOLS = rb"(?<!functools\.reduce)"
-_NO_PLAIN_CALL = rb"(?!\(\s*[\w.]+\s*(?:,\s*(?:(?:group|async_op)=[\w.]+|(?:op=)?[\w.]*ReduceOp\.\w+)\s*)*,?\s*\))"
-_AS_IN_CODE = rb"(?:\s*[(,)#]| as | if | else | or |[\r\n])"
+_DOTTED_NAME = rb"[\w.]+"  # matches `self.loss`, and not `losses[0]`
+_OTHER_KEYWORD = rb"(?:group|async_op)=%b" % _DOTTED_NAME  # matches `group=dp`, and not `op=how`
+_WRITTEN_OP = rb"(?:op=)?[\w.]*ReduceOp\.\w+"  # matches `op=dist.ReduceOp.MAX`, and not `op=self.op`
+_PLAIN_ARGUMENT = rb",\s*(?:%b|%b)\s*" % (_OTHER_KEYWORD, _WRITTEN_OP)  # matches `, group=dp`, and not `, how`
+# This matches `(loss, group=dp)`, whose op is known, and not `(loss, how)`.
+_PLAIN_CALL = rb"\(\s*%b\s*(?:%b)*,?\s*\)" % (_DOTTED_NAME, _PLAIN_ARGUMENT)
+_NO_PLAIN_CALL = rb"(?!%b)" % _PLAIN_CALL
+_AS_IN_CODE = rb"(?:\s*[(,)#]| as | if | else | or |[\r\n])"  # follows the name in `reduce(x`, and not in `reduce the`
 COLLECTIVES = tuple(
     word(collective.name, _NOT_FUNCTOOLS + _NO_PLAIN_CALL + _AS_IN_CODE) for collective in table.COLLECTIVES
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, takewhile
 from typing import NamedTuple
@@ -30,6 +30,19 @@ class HelperSource(NamedTuple):
     note: str | None = None
 
 
+class _File(NamedTuple):
+    """What is known of a file that needs the helpers."""
+
+    module: Module
+    sites: Sequence[ast.expr]
+    tops: list[Top]  # the folders around it that are imported as top-level packages
+    package: str | None
+    is_module: bool  # it only ever runs as a part of that package
+
+    def relative_copy(self, package: str) -> str:
+        return "." * len(os.path.relpath(self.module.path, package).split(os.sep)) + COPY
+
+
 class Homes:
     """Chooses where each file gets the helpers. A home is a package that holds a copy of the plugin."""
 
@@ -41,33 +54,50 @@ class Homes:
         return PackageNames(self.project)
 
     def origin(self, module: Module, sites: Sequence[ast.expr]) -> HelperSource:
-        """Go by the file's own imports, or else by its being a module. Failing both, a note says what it needs."""
+        """Take the first row that fits, of the table under "The helper's import" in docs/trees.md."""
         if helper := self.project.helper:
             return HelperSource((helper,), proofs=_proofs(module, helper.partition(".")[0], sites))
+        file = self._describe(module, sites)
+        return (
+            self._if_it_imports_its_package_or_verl(file)
+            or self._if_it_is_a_module(file)
+            or self._if_it_imports_a_patched_library(file)
+            or self._if_it_is_a_script_near_a_copy(file)
+            or HelperSource((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
+        )
+
+    def _describe(self, module: Module, sites: Sequence[ast.expr]) -> _File:
         tops = self._names.tops(os.path.dirname(module.path))
         package = self._package(module, tops)
         if package and (inner := self._shipped_apart(module, package)):
             package = inner
             tops = []  # that package has another name in each project
         is_module = package is not None and self._is_module(module, tops, sites)
-        for home, dotted in self._importable(module, tops, is_module):
-            if proofs := _proofs(module, dotted, sites):
-                # A module's own package is loaded already, so the import need not wait for one inside a function.
-                is_loaded = is_module and is_within(module.path, home)
-                waits = not is_loaded or any(module.parent[proof] is module.tree for proof in proofs)
-                return HelperSource((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
-        if not package or (not is_module and self._verl_beside(os.path.dirname(module.path))):
-            return self._loose(module)
-        relative = "." * len(os.path.relpath(module.path, package).split(os.sep)) + COPY
-        if not is_module:
-            imported = [top.dotted(package) for top in tops if _proofs(module, top.dotted(package), sites)]
-            first = f"{imported[0]}.{COPY}" if imported else relative
-            note = f"may run as a script, outside its package. It then imports {PLUGIN}: {_INSTALL} that way"
-            return HelperSource((first, PLUGIN), package, note=note)
-        is_named = len(tops) == 1 and tops[0].is_sure and all(map(str.isidentifier, tops[0].dotted(package).split(".")))
-        if is_named and not _imports_relatively(module):
-            return HelperSource((f"{tops[0].dotted(package)}.{COPY}",), package)
-        return HelperSource((relative,), package)
+        return _File(module, sites, tops, package, is_module)
+
+    def _if_it_imports_its_package_or_verl(self, file: _File) -> HelperSource | None:
+        return _first_that_is_imported(file, self._own_packages_and_verl(file))
+
+    def _if_it_is_a_module(self, file: _File) -> HelperSource | None:
+        if not (file.package and file.is_module):
+            return None
+        if len(file.tops) == 1 and file.tops[0].is_sure and not _imports_relatively(file.module):
+            name = file.tops[0].dotted(file.package)
+            if all(map(str.isidentifier, name.split("."))):
+                return HelperSource((f"{name}.{COPY}",), file.package)
+        return HelperSource((file.relative_copy(file.package),), file.package)
+
+    def _if_it_imports_a_patched_library(self, file: _File) -> HelperSource | None:
+        return _first_that_is_imported(file, self._patched_libraries(file.module))
+
+    def _if_it_is_a_script_near_a_copy(self, file: _File) -> HelperSource | None:
+        verl = self._verl_beside(os.path.dirname(file.module.path))
+        if verl:
+            return self._library_or_plugin(verl, "verl")
+        if file.package:
+            return _package_or_plugin(file, file.package)
+        libraries = self._patched_libraries(file.module)
+        return self._library_or_plugin(*libraries[0]) if libraries else None
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
@@ -103,19 +133,18 @@ class Homes:
         packages = list(filter(self.project.layout.is_package, inside))
         return packages[-1] if packages else top.folder
 
-    def _importable(self, module: Module, tops: list[Top], is_module: bool) -> Iterator[tuple[str, str]]:
+    def _own_packages_and_verl(self, file: _File) -> Iterator[tuple[str, str]]:
         """Yield the folders, each with its name, whose copy the file could use if it imports them."""
-        folder = os.path.dirname(module.path)
-        shared = self._verl_beside(folder)
-        if shared:
+        folder = os.path.dirname(file.module.path)
+        if shared := self._verl_beside(folder):
             yield shared, "verl"
-        for top in filter(lambda top: top.is_sure, tops):
+        for top in filter(lambda top: top.is_sure, file.tops):
             home = self._first_package(top, folder)
             yield home, top.dotted(home)
-            if not is_module:
+            if not file.is_module:
                 yield top.folder, top.name
-        for home, dotted in self._patched_libraries(module):
-            if dotted == "verl" or not is_module:  # any other module has a package of its own to hold a copy
+        for home, dotted in self._patched_libraries(file.module):
+            if dotted == "verl":
                 yield home, dotted
 
     def _may_write_to(self, package: str) -> bool:
@@ -172,18 +201,32 @@ class Homes:
         near = word(os.path.basename(folder), rb"(?!\.\w)")
         return any(not is_imported or is_within(path, folder) or near.is_in(self.project.read(path)) for path in others)
 
-    def _loose(self, module: Module) -> HelperSource:
-        verl = self._verl_beside(os.path.dirname(module.path))
-        libraries = [(verl, "verl")] if verl else self._patched_libraries(module)
-        if not libraries:
-            return HelperSource((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
-        home, name = libraries[0]
+    def _library_or_plugin(self, home: str, name: str) -> HelperSource:
         inits = self.project.modules([os.path.join(home, "__init__.py")], may_hold_site=False)
         # Importing a package runs its __init__.py, so that comes last unless the file is empty.
         is_heavy = any(init.loads or init.aliases for init in inits)
         modules = (PLUGIN, f"{name}.{COPY}") if is_heavy else (f"{name}.{COPY}", PLUGIN)
         need = f"so it now needs {name} or {PLUGIN}: install either wherever it runs"
         return HelperSource(modules, home, note=f"does not import {name} before its sites, {need}")
+
+
+def _first_that_is_imported(file: _File, homes: Iterable[tuple[str, str]]) -> HelperSource | None:
+    module = file.module
+    for home, dotted in homes:
+        if proofs := _proofs(module, dotted, file.sites):
+            # A module's own package is loaded already, so the import need not wait for one inside a function.
+            is_loaded = file.is_module and is_within(module.path, home)
+            waits = not is_loaded or any(module.parent[proof] is module.tree for proof in proofs)
+            return HelperSource((f"{dotted}.{COPY}",), home, proofs if waits else frozenset())
+    return None
+
+
+def _package_or_plugin(file: _File, package: str) -> HelperSource:
+    names = [top.dotted(package) for top in file.tops]
+    imported = [name for name in names if _proofs(file.module, name, file.sites)]
+    first = f"{imported[0]}.{COPY}" if imported else file.relative_copy(package)
+    note = f"may run as a script, outside its package. It then imports {PLUGIN}: {_INSTALL} that way"
+    return HelperSource((first, PLUGIN), package, note=note)
 
 
 def _absolute_imports(module: Module) -> dict[ast.alias, str]:

@@ -189,8 +189,6 @@ class HelperImports:
     def _sure_anchor(self, callee: ast.expr) -> list[ast.stmt]:
         """Pick an import that always runs before a site, and by which torch has been loaded."""
         module = self.module
-        origin = self.writer.origin
-        section = self.writer.section
         imports = [node for node in self._imports.before(callee) if isinstance(node, Import)]
         imports = [node for node in imports if not isinstance(module.scope(node), ast.ClassDef)]
         if not any(map(imports_torch, imports)):
@@ -198,9 +196,17 @@ class HelperImports:
         from_torch_on = dropwhile(lambda node: not self._loads_torch(node), imports)
         usable = [node for node in from_torch_on if self._is_proved(node)]
         usable = [node for node in usable if module.parent[node] is module.parent[usable[0]]]
-        own = [node for node in usable if section(module_name(node)) >= section(origin) > Section.THIRD_PARTY]
-        candidates: list[ast.stmt] = [*filter(self._is_helpers, usable), *own, *usable]
-        return candidates[:1]
+        if of_the_helpers := next(filter(self._is_helpers, usable), None):
+            return [of_the_helpers]
+        if in_their_section := next(filter(self._sorts_with_or_after_the_helpers, usable), None):
+            return [in_their_section]
+        return list(usable[:1])
+
+    def _sorts_with_or_after_the_helpers(self, statement: Import) -> bool:
+        """This matters only for helpers from the project itself, whose import stands below those of libraries."""
+        helpers_section = self.writer.section(self.writer.origin)
+        is_the_projects = helpers_section > Section.THIRD_PARTY
+        return is_the_projects and self.writer.section(module_name(statement)) >= helpers_section
 
     def _loads_torch(self, statement: ast.stmt) -> bool:
         return imports_torch(statement) or statement in self._torch_loaders
