@@ -65,6 +65,22 @@ def test_a_copy_is_importable_from_its_folder_or_is_refused(target, folder, own_
     )
 
 
+def test_a_copy_that_would_need_a_file_of_another_package_is_refused(verl, tmp_path):
+    write(tmp_path, {"user/__init__.py": "from verl._avgfix import all_reduce_avg\n"})
+    assert "verl/_avgfix.py: the copy would need this file" in avgfix("apply", "user", "--to=out", expect=2).stderr
+    assert not os.path.exists("out")
+
+
+def test_executables_stay_so(verl):
+    (write(verl, {"run.sh": ""}) / "run.sh").chmod(0o755)
+    with zipfile.ZipFile(make_wheel(), "a") as archive:
+        archive.write(verl / "run.sh", "verl-1.0.data/scripts/run")
+    avgfix("apply", NAME, "verl", "--to=out")
+    with zipfile.ZipFile("out/verl-1.0+avgfix.5-py3-none-any.whl") as archive:
+        executables = [entry.filename for entry in archive.infolist() if entry.external_attr >> 16 & 0o100]
+    assert executables == ["verl-1.0+avgfix.5.data/scripts/run"] and os.stat("out/verl/run.sh").st_mode & 0o100
+
+
 def test_what_a_killed_run_left_is_removed(verl):
     write("out", {".avgfix-k1lled_x/new/a.py": ""})
     avgfix("apply", "verl", "--to=out")

@@ -76,6 +76,14 @@ def files_with_sites(venv, *arguments):
     return {os.path.relpath(item["path"]).replace(os.path.relpath(venv.site), "site") for item in findings}
 
 
+def test_a_package_that_reaches_torch_only_through_verl(venv):
+    write(
+        venv.site, {"verl/comm.py": "import torch.distributed as dist\nfrom torch.distributed import ReduceOp as Op\n"}
+    )
+    venv.add("user", {"user/__init__.py": "from verl.comm import Op, dist\n\ndist.all_reduce(x, Op.AVG)\n"})
+    assert "site/user/__init__.py" in files_with_sites(venv)
+
+
 def test_a_checkout_on_the_path_hides_an_install(venv, monkeypatch):
     write("checkout", {"verl/__init__.py": "", "verl/b.py": SITE, "mega/core/__init__.py": "", "loose.py": SITE})
     monkeypatch.setenv("PYTHONPATH", "checkout")

@@ -1,6 +1,7 @@
 """`revert` and the undo record."""
 
 import json
+import py_compile
 import shutil
 
 import pytest
@@ -90,6 +91,22 @@ def test_a_new_upstream_replaces_the_record(verl):
         "a.py": f"# new\n{SITE}".encode(),
         "sub/b.py": b"no_site = 1\n",
     }
+
+
+def test_a_link_whose_target_has_changed_comes_back_as_a_file(verl, tmp_path):
+    (verl / "linked.py").symlink_to(write(tmp_path, {"cache/m.py": SITE}) / "cache/m.py")
+    avgfix("apply", verl)
+    write(tmp_path, {"cache/m.py": "OTHER = 1\n"})
+    avgfix("revert", verl)
+    assert (verl / "linked.py").read_text() == SITE
+
+
+def test_the_patched_bytecode_goes_too(verl):
+    avgfix("apply", verl)
+    for name in ("a.py", "_avgfix.py"):
+        py_compile.compile(verl / name, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+    avgfix("revert", verl)
+    assert not list(verl.rglob("*.pyc"))
 
 
 def test_a_moved_tree_reverts(verl, tmp_path):

@@ -85,6 +85,12 @@ def test_avg_that_goes_to_an_unchecked_package_is_reported_where_it_starts(tmp_p
     assert found(tmp_path, "app") == []
 
 
+def test_the_package_in_which_avg_is_lost_gets_its_helpers(tmp_path):
+    losing = COMBINE.replace("dist.all_reduce(x, op)", "x.queue.put(op)\n    dist.all_reduce(x, x.queue.get())")
+    write(tmp_path, {"lib/__init__.py": "", "lib/comm.py": losing, "app/__init__.py": "", "app/main.py": CALLER})
+    assert found(tmp_path) == [("lib/comm.py", 5, "AVG004"), ("lib/comm.py", 6, "AVG002")]
+
+
 def test_each_copy_of_a_package_is_resolved_by_itself(tmp_path):
     for name, caller in (("one", CALLER), ("two", CALLER.replace("AVG", "SUM"))):
         write(tmp_path / name, {"lib/__init__.py": "", "lib/comm.py": COMBINE, "lib/main.py": caller})
