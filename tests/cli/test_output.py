@@ -157,3 +157,7 @@ def test_the_api_refuses_to_apply_a_plan_with_errors(verl):
     write(verl, {"bad.py": SITE + "("})
     with pytest.raises(api.AvgfixError, match=r"verl/bad\.py:7"):
         api.apply(api.plan(verl))
+
+
+def test_the_help_names_the_cures_that_change_no_file():
+    assert re.search(r"the guard .*avgfix\.guard.*\n +the hook .*avgfix\.autoload", avgfix("--help").stdout)

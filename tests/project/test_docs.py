@@ -7,7 +7,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.trees import avgfix, snapshot, write
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page, language):

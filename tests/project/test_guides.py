@@ -79,6 +79,12 @@ def test_upgrading_refreshes_a_patched_install(guide):
     assert (guide.venv.site / "verl/_avgfix.py").read_bytes().endswith((ROOT / "avgfix/plugin.py").read_bytes())
 
 
+def test_the_readmes_first_commands_run_in_a_clone(guide, repository):
+    first = re.search(r"(?s)```sh\n(.*?)```", (ROOT / "README.md").read_text())[1]
+    guide.run(f"pip install verl\n{first}", cwd=repository)
+    assert guide.run("python -m verl.trainer.main_ppo").stdout == "patched\n"
+
+
 def test_a_dockerfile(guide, tmp_path):
     guide.run(guide.blocks("A Dockerfile", "dockerfile")[0].replace("RUN ", ""))
     assert guide.run("python -m verl.trainer.main_ppo").stdout == "patched\n" and not (tmp_path / "own").exists()
