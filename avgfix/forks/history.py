@@ -41,9 +41,26 @@ def move_onto(scratch: Git, tip: str, upstream: str, generated: Collection[str])
 
 
 def _replay(scratch: Git, tip: str, base: str, onto: str, leaving_out: Collection[str]) -> None:
-    """Make the commits from `base` to `tip` again, on `onto`. Those that `base` has taken in are left out too."""
-    flags = ["--reverse", "--topo-order", "--no-merges", "--cherry-pick", "--right-only"]
-    commits = [commit for commit in scratch("rev-list", *flags, f"{base}...{tip}").split() if commit not in leaving_out]
+    """Make the commits from `base` to `tip` again, on `onto`."""
+
+    def listed(*flags: str) -> list[str]:
+        commits = scratch("rev-list", "--reverse", "--topo-order", "--no-merges", *flags, f"{base}...{tip}").split()
+        return [commit for commit in commits if commit not in leaving_out]
+
+    # A commit that upstream has taken in is tried too, since upstream may have reverted it since.
+    ours = listed("--right-only")
+    not_taken = listed("--right-only", "--cherry-pick")
+    try:
+        _pick(scratch, tip, base, onto, ours)
+    except ConflictError:
+        if ours == not_taken:
+            raise
+        _pick(scratch, tip, base, onto, not_taken)
+    if needy := _files_that_need(scratch, leaving_out):
+        raise ConflictError(needy)
+
+
+def _pick(scratch: Git, tip: str, base: str, onto: str, commits: list[str]) -> None:
     if not commits:
         scratch.go_to(onto)
         return
@@ -57,8 +74,6 @@ def _replay(scratch: Git, tip: str, base: str, onto: str, leaving_out: Collectio
         )
     except GitError as error:
         raise _after_a_failure(scratch, "rebase", error) from None
-    if needy := _files_that_need(scratch, leaving_out):
-        raise ConflictError(needy)
 
 
 def _files_that_need(scratch: Git, dropped: Collection[str]) -> list[str]:

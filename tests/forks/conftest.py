@@ -13,7 +13,7 @@ class Fork:
     """A clone on the branch main, and its upstream, whose package `lib` has one site."""
 
     def __init__(self, folder):
-        self.upstream = write(folder / "upstream", {"lib/__init__.py": "", "lib/red.py": SITE, "shared.txt": "\n"})
+        self.upstream = write(folder / "upstream", {"lib/__init__.py": "", "lib/red.py": SITE, "shared.txt": b"\n"})
         self.folder = folder / "fork"
         git(self.upstream, "init", "--quiet", "--initial-branch=main")
         commit_all(self.upstream)

@@ -103,6 +103,15 @@ def test_a_commit_that_calls_a_helper_keeps_its_import(fork):
     assert "import all_reduce_avg\n" in fork.git("show", "main:lib/red.py") and fork.is_rebased()
 
 
+@pytest.mark.parametrize(("then", "expected"), [("\n", "ours"), ("improved\n", "improved"), (None, "ours")])
+def test_a_commit_that_upstream_has_taken_in_and_then_reverted_or_changed(then, expected, fork):
+    fork.commit({"shared.txt": "ours\n"})
+    fork.upstream_gets({"shared.txt": "ours\n"})
+    fork.upstream_gets({"shared.txt": then.encode()} if then else {"other.txt": ""})
+    fork.rebase()
+    assert fork.git("show", "main:shared.txt") == expected
+
+
 def test_what_was_written_in_a_merge_is_kept(fork):
     fork.rebase()
     fork.upstream_gets({"lib/new.py": "A = 1\n"})

@@ -4,6 +4,8 @@ import compileall
 import json
 import os
 import py_compile
+import re
+import shlex
 import shutil
 import zipfile
 
@@ -207,6 +209,16 @@ def test_a_zip_on_the_path_fails_only_if_it_may_hold_a_site(inside, venv, patche
         avgfix("check", "--environment", *venv.flags, expect=expect)
     avgfix("check", "--environment", *venv.flags, "--exclude=code.zip")
     avgfix("check", *patched)
+
+
+@pytest.mark.slow
+def test_the_training_environment_is_clean_after_the_printed_commands(monkeypatch):
+    """They write to a copy here, since the other tests need this environment as it is."""
+    monkeypatch.setenv("PYTHONPATH", "copy")
+    commands = re.findall(r"avgfix (apply --.*)", avgfix("check", "--environment", expect=None).stdout)
+    for command in commands:
+        avgfix(*shlex.split(command), "--to=copy")
+    assert "Clean" in avgfix("check", "--environment").stdout
 
 
 def test_an_environment_without_torch(venv):
