@@ -128,6 +128,11 @@ def test_an_edit_is_never_overwritten(name, edit, copy):
     assert f"acme/avgfix/{name}: this " in avgfix("vendor", "acme", expect=2).stderr and snapshot(copy) == before
 
 
+def test_code_above_the_stamp_is_an_edit(copy):
+    write(copy, {"guard.py": b"MINE = 1\n" + (copy / "guard.py").read_bytes()})
+    assert "has been edited" in avgfix("vendor", "acme", "--header=Another", expect=2).stderr
+
+
 def test_a_formatter_and_other_line_ends_are_no_edits(copy):
     run([*RUFF, "format", "--isolated", "--no-cache", "--line-length=70", "--config=format.line-ending='cr-lf'", copy])
     assert b"\r\n" in (copy / "guard.py").read_bytes() and not complaints()

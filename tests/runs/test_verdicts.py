@@ -153,6 +153,13 @@ def test_a_copy_is_held_to_the_install_that_it_hides_now(venv, tmp_path, monkeyp
         avgfix("check", "--installed=pkg", "--python", other.python, expect=expect)
 
 
+def test_a_copy_fails_once_a_linked_file_of_its_source_changes(verl, tmp_path):
+    (verl / "linked.py").symlink_to(write(tmp_path, {"cache/m.py": ""}) / "cache/m.py")
+    avgfix("apply", verl, "--to=copy")
+    write(tmp_path, {"cache/m.py": "NEW = 1\n"})
+    verdict("copy", expect=1)
+
+
 def test_a_copy_of_a_checkout_fails_once_that_changes_and_not_once_it_is_gone(verl):
     avgfix("apply", verl, "--to=copy")
     write(verl, {"new.py": ""})
@@ -176,17 +183,24 @@ def test_the_working_folder_hides_the_install(files, hider, venv, patched, tmp_p
     verdict(*patched, expect=0)
 
 
+def test_a_broken_file_in_the_folder_that_hides_the_install(patched):
+    write(".", {**PACKAGE, "pkg/red.py": SITE + "("})
+    assert "pkg/red.py:7" in verdict(*patched, expect=2)
+
+
 def test_a_linked_folder_fails_only_if_it_may_hold_a_site(tmp_path):
     write(tmp_path, {"lib/__init__.py": "", "data/numbers.csv": SITE, "data/load.py": "AVG = 1\n"})
     write(tmp_path, {"far/deep/red.py": SITE, "lib/.cache/engine/red.py": SITE})
     os.symlink("../data", "lib/data")
     os.symlink(".", "data/loop")
     verdict("lib", expect=0)
-    for folder in ("../far", ".cache/engine"):
+    os.mkdir("near")
+    os.symlink("../far", "near/further")
+    for folder in ("../far", ".cache/engine", "../near"):
         os.symlink(folder, "lib/engine")
         assert "lib/engine: this links to a folder that may hold a site" in verdict("lib", expect=2)
         avgfix("check", "lib", "--exclude=engine")
-        avgfix("check", "lib", "lib/engine", expect=1)
+        avgfix("check", "lib", "lib/engine", "far", expect=1)
         os.remove("lib/engine")
 
 
@@ -209,6 +223,12 @@ def test_a_zip_on_the_path_fails_only_if_it_may_hold_a_site(inside, venv, patche
         avgfix("check", "--environment", *venv.flags, expect=expect)
     avgfix("check", "--environment", *venv.flags, "--exclude=code.zip")
     avgfix("check", *patched)
+
+
+def test_a_zip_that_holds_a_part_of_the_namespace_that_was_asked_for(venv, monkeypatch):
+    venv.add("mega-core", {"mega/core/__init__.py": ""})
+    monkeypatch.setenv("PYTHONPATH", shutil.make_archive("more", "zip", write("src", {"mega/more/__init__.py": SITE})))
+    verdict("--installed=mega", *venv.flags, expect=2)
 
 
 @pytest.mark.slow

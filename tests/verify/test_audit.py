@@ -103,13 +103,15 @@ def test_ranks_counts_processes_and_not_groups():
 
 @pytest.mark.slow
 def test_a_group_with_ranks_elsewhere_needs_their_number_here():
-    one_of_four = """
-import torch.distributed as dist
+    one_of_two = """
+import os, torch.distributed as dist
 from torch.testing._internal.distributed.fake_pg import FakeStore
-dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=4)
+if child := os.fork():  # the same rank twice, as after a restart
+    os.waitpid(child, 0)
+dist.init_process_group("fake", store=FakeStore(), rank=1, world_size=2)
 """
-    job = ["--", sys.executable, "-c", one_of_four]
-    assert "only 1 of a group's 4 ranks were watched" in run([*AVGFIX, "audit", *job], expect=2).stdout
+    job = ["--", sys.executable, "-c", one_of_two]
+    assert "only 1 of a group's 2 ranks were watched" in run([*AVGFIX, "audit", *job], expect=2).stdout
     run([*AVGFIX, "audit", "--ranks=1", *job])
 
 

@@ -127,7 +127,7 @@ def test_a_vendors_helpers_in_an_environment_without_avgfix(tmp_path):
 
 
 def test_every_helper_is_tried_and_the_worst_rank_counts(tmp_path):
-    """Each of these helpers is right on rank 0, so only rank 1 can tell."""
+    """Each of these helpers is right on rank 0, and a twentieth too large on rank 1."""
     vendor = """
         import torch.distributed as dist
         from avgfix import plugin
@@ -137,7 +137,7 @@ def test_every_helper_is_tried_and_the_worst_rank_counts(tmp_path):
                 work = helper(result, *args, **kwargs)
                 if work:
                     work.wait()
-                plugin._listed(result)[0].add_(dist.get_rank())
+                plugin._listed(result)[0].mul_(1 + dist.get_rank() / 20)
                 return work
             return call
 
