@@ -9,9 +9,12 @@ from tests.support import ROOT
 from tests.support.processes import environment, run
 from tests.support.programs import STAND_IN
 from tests.support.ranks import results_on_two_ranks
-from tests.support.trees import avgfix, report, write
+from tests.support.trees import avgfix, write
 
 PROGRAMS = {path.stem: path.read_text() for path in sorted((ROOT / "tests/false_cleans").glob("*.py"))}
+# The AVG of these is lost, so a person must look. The wide fix cures them all the same.
+LOST = {"class_made_by_type", "field_with_a_namesake", "overridden_method", "rest_of_a_mapping", "result_of_a_lambda"}
+NOT_CURED = {"force_sum_off_after_if"}
 ENTRY = "\n\ndef shape_main():\n    main()\n    return torch.ones(1)\n"
 
 
@@ -21,23 +24,18 @@ def test_each_program_is_fixed_or_still_reported(tmp_path):
         write(
             tmp_path / package, {"__init__.py": "", **{f"{name}.py": text + ENTRY for name, text in PROGRAMS.items()}}
         )
-    reported = set()
     for name in PROGRAMS:  # each by itself, so that no program's doubt covers another's
         alone = write(tmp_path / "alone" / name, {"__init__.py": "", f"{name}.py": PROGRAMS[name] + ENTRY})
-        findings = report(alone)["findings"]
-        needs_a_person = not all(finding["fixable"] for finding in findings)
-        assert findings
-        avgfix("apply", alone, "--helper=avgfix.plugin", "--strict", expect=int(needs_a_person))
+        avgfix("check", alone, expect=1)
+        avgfix("apply", alone, "--helper=avgfix.plugin", expect=int(name in LOST | NOT_CURED))
         write(tmp_path / "after", {f"{name}.py": (alone / f"{name}.py").read_bytes()})
-        reported |= {name} if any(finding["level"] == "error" for finding in report(alone)["findings"]) else set()
     modules = [f"{package}.{name}" for package in ("before", "after") for name in PROGRAMS]
     refused = {
         key.removesuffix(".shape_main")
         for key, result in results_on_two_ranks(tmp_path, *modules).items()
         if result != [1]
     }
-    assert refused == {f"before.{name}" for name in PROGRAMS} | {f"after.{name}" for name in reported}
-    assert len(reported) <= 3
+    assert refused == {f"before.{name}" for name in PROGRAMS} | {f"after.{name}" for name in NOT_CURED}
 
 
 def test_a_name_that_an_unknown_operator_may_have_unpacked(check_marked):

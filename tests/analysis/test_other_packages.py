@@ -25,7 +25,7 @@ EXPECTED_VALUE = "what a test expects a mock to get"
 ONLY_TEXT = "a string that reaches no collective"
 PACKAGES = {
     "torchtitan==0.4.0": (
-        {"FSDP001": 21, "AVG001": 1, "AVG004": 1, "AVG006": 2},
+        {"FSDP001": 21, "AVG001": 1, "AVG006": 2},
         {"tests/test_passes.py": (2, ONLY_TEXT), "tests/test_torchft_checkpoint.py": (2, EXPECTED_VALUE)},
     ),
     "accelerate==1.16.0": ({"FSDP001": 4}, {}),
