@@ -38,9 +38,11 @@ class Distribution:
     """What an installed distribution's metadata says of its files."""
 
     def __init__(self, metadata: importlib.metadata.Distribution) -> None:
-        self.name = str(metadata.metadata["Name"] or "")
-        self.version = str(metadata.version or "")
+        fields = metadata.metadata  # each read of this parses the file again
+        self.name = str(fields["Name"] or "")
+        self.version = str(fields["Version"] or "")
         self.site = os.path.abspath(str(metadata.locate_file("")))
+        self._in_site = os.path.join(self.site, "")  # `owns` is asked about every package
         self.top_names = (metadata.read_text("top_level.txt") or "").split()
         rows = csv.reader((metadata.read_text("RECORD") or "").splitlines())
         files = [row[0] for row in rows if row and row[0].endswith(".py")]
@@ -50,7 +52,7 @@ class Distribution:
         self.source = os.path.realpath(unquote(urlparse(origin["url"]).path)) if is_editable else ""
 
     def owns(self, path: str) -> bool:
-        if not path.startswith(os.path.join(self.site, "")):
+        if not path.startswith(self._in_site):
             return bool(self.source) and os.path.realpath(path).startswith(os.path.join(self.source, ""))
         relative = path[len(self.site) + 1 :]
         if not self.folders:  # it has no RECORD
