@@ -53,6 +53,7 @@ speed: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.wheels
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.environment
+	$(BIN)/python -m benchmarks.patched_copy
 	$(BIN)/python -m benchmarks.hook
 	$(BIN)/python -m benchmarks.overhead
 	$(BIN)/python -m benchmarks.guard

@@ -29,9 +29,10 @@ class Measured(NamedTuple):
     cpu_seconds: float
 
 
-def measure(command):
+def measure(command, paths=()):
+    variables = environment(paths=paths)
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment()) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables) as process:
         output = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(status) in (0, 1), command
