@@ -99,7 +99,7 @@ def prose_digest(code: bytes) -> str:
     import io
     import tokenize
 
-    tokens = tokenize.tokenize(io.BytesIO(code).readline)
+    tokens = tokenize.tokenize(io.BytesIO(b"\n".join(code.splitlines())).readline)
     texts = [token.string for token in tokens if token.type == tokenize.COMMENT and not _ANY_STAMP.match(token.string)]
     for node in ast.walk(ast.parse(code)):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):

@@ -136,6 +136,8 @@ def test_code_above_the_stamp_is_an_edit(copy):
 def test_a_formatter_and_other_line_ends_are_no_edits(copy):
     run([*RUFF, "format", "--isolated", "--no-cache", "--line-length=70", "--config=format.line-ending='cr-lf'", copy])
     assert b"\r\n" in (copy / "guard.py").read_bytes() and not complaints()
+    write(copy, {"guard.py": (copy / "guard.py").read_bytes().replace(b"\r\n", b"\r")})
+    assert not complaints()
     avgfix("vendor", "acme")
 
 
