@@ -107,7 +107,8 @@ def as_text(diagnosis: Diagnosis, paint: Paint) -> str:
     for case, outcome in diagnosis.outcomes.items():
         if outcome.detail:
             kind = (case.side, case.collective, outcome.status)
-            details.setdefault(kind, f"{' '.join(case)}: {printable(outcome.detail)}")
+            label = case._replace(side="guard") if diagnosis.is_guard and case.side == "plugin" else case
+            details.setdefault(kind, f"{' '.join(label)}: {printable(outcome.detail)}")
     if details:
         lines += ["", *details.values()]
     lines += ["", paint(f"Verdict: {verdict(diagnosis)}", "bold")]
