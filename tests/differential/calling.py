@@ -68,9 +68,17 @@ def call_of(program, group, how, compiler):
     if not compiler or must_be_eager:
         return call
     torch._dynamo.reset()
-    # In older releases AOTAutograd raises on inputs that are views of each other.
-    cannot_use_aot = program.aliasing != "none" and torch.__version__ < "2.10"
-    return torch.compile(call, backend="eager" if cannot_use_aot else compiler, dynamic=False)
+    return torch.compile(call, backend=compiler if aot_autograd_is_right(program, how) else "eager", dynamic=False)
+
+
+def aot_autograd_is_right(program, how):
+    """Leave out the programs that torch gets wrong by itself, with SUM too."""
+    if program.aliasing != "none" and torch.__version__ < "2.10":
+        return False  # it raises on inputs that are views of each other
+    is_torchs_call_in_place = program.cure == "guard" and how != "functional"
+    if is_torchs_call_in_place and (program.dtype, program.shape) == ("float64", ()):
+        return torch.__version__ >= "2.16"  # 2.13 takes the tensor for a number, and drops the write to it
+    return True
 
 
 @contextlib.contextmanager
