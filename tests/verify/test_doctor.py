@@ -195,18 +195,25 @@ def test_under_torchrun_with_hsdp():
     assert statuses(document, "plugin", "HSDP") == {"ok"} and "refused" in statuses(document, "native", "HSDP")
 
 
-def test_an_avg_that_does_nothing_and_a_device_that_then_gives_no_name(tmp_path):
+def test_an_avg_that_does_nothing_one_that_leaves_a_nan_and_a_device_that_then_gives_no_name(tmp_path):
     idle = """
         import torch, torch.distributed as dist
 
         def all_reduce(tensor, op=dist.ReduceOp.SUM, group=None, async_op=False, original=dist.all_reduce):
             return original(tensor.clone() if op == dist.ReduceOp.AVG else tensor, op, group, async_op)
 
-        dist.all_reduce, torch.cpu.get_device_name = all_reduce, lambda index: 1 / 0
+        def reduce(tensor, *args, original=dist.reduce, **kwargs):
+            if tensor.numel() > 1:
+                tensor[-1] = torch.nan
+            return original(tensor, *args, **kwargs)
+
+        dist.all_reduce, dist.reduce, torch.cpu.get_device_name = all_reduce, reduce, lambda index: 1 / 0
     """
     write(tmp_path, {"sitecustomize.py": idle})
     document = doctor("--device=cpu", paths=[tmp_path], expect=1, AVGFIX_MODE="native")
     assert statuses(document, "native", "all_reduce", "large values") == {"wrong"}
+    details = [case["detail"] for case in document["cases"] if case["collective"] == "reduce"]
+    assert details and all(detail.startswith("nan where") for detail in details)
     assert document["plugin"] == "wrong" and "Unset AVGFIX_MODE" in document["verdict"]
 
 

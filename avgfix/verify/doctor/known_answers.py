@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +20,7 @@ _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _SHAPES = [(), *((size,) for size in (*B60_SIZES, 3, 32, 4096))]
 _LARGE = 2**20 + 2**10  # over 2 MiB in every dtype: oneCCL changes kernels at 512 KiB and at 2 MiB
 _LAYER_SIZES = (4, 256, _LARGE)  # the first is known to fail
+_ONE_TO_SEVEN = torch.arange(1, 8, dtype=torch.float64)
 
 _Results = list[tuple[torch.Tensor, torch.Tensor]]  # each what was computed, and what is right
 
@@ -28,28 +29,34 @@ def _scale(rank: int) -> int:
     return rank % 4 + 1
 
 
-def _one_to_seven(shape: tuple[int, ...], scale: int) -> torch.Tensor:
-    """Fill a shape with 1 to 7, again and again, times a scale."""
+def _repeated(pattern: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    """Fill a shape with a pattern. Arithmetic is done on the pattern, since some shapes are large."""
     count = math.prod(shape)
-    once = torch.arange(1, 8, dtype=torch.float64) * scale
-    return once.repeat(math.ceil(count / len(once)))[:count].reshape(shape)
+    return pattern.repeat(math.ceil(count / len(pattern)))[:count].reshape(shape)
 
 
-def _values(shape: tuple[int, ...], rank: int) -> torch.Tensor:
+def _values(shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """Return small whole numbers, which every dtype holds exactly, and which differ by rank and by position."""
-    return _one_to_seven(shape, _scale(rank))
+    return _repeated((_ONE_TO_SEVEN * _scale(dist.get_rank())).to(dtype), shape)
 
 
-def _mean(shape: tuple[int, ...]) -> torch.Tensor:
-    ranks = dist.get_world_size()
-    return _one_to_seven(shape, sum(map(_scale, range(ranks)))) / ranks
+@lru_cache(maxsize=1)  # the helpers of a row ask for the same large one in turn
+def _total_over(divisor: int, shape: tuple[int, ...]) -> torch.Tensor:
+    """Return the sum of all ranks' values, divided."""
+    return _repeated(_ONE_TO_SEVEN * sum(map(_scale, range(dist.get_world_size()))) / divisor, shape)
+
+
+def _is_close(actual: torch.Tensor, expected: torch.Tensor, tolerance: float) -> bool:
+    """No expected value is zero, so the ratios will do. `torch.allclose` would make several large copies."""
+    lowest, highest = (actual / expected).aminmax()
+    return bool(lowest >= 1 - tolerance and highest <= 1 + tolerance)  # a NaN fails both
 
 
 def _compare(results: _Results, dtype: torch.dtype) -> Outcome:
     # Rounding grows with the number of ranks. The cap keeps a second division, the smallest being by 2, in sight.
     tolerance = min(torch.finfo(dtype).eps * (dist.get_world_size() + 1), 0.25)
-    pairs = [(actual.cpu().double().flatten(), expected.flatten()) for actual, expected in results]
-    wrong = [pair for pair in pairs if not torch.allclose(*pair, rtol=tolerance, atol=0)]
+    pairs = [(actual.cpu().flatten(), expected.flatten()) for actual, expected in results]
+    wrong = [pair for pair in pairs if not _is_close(*pair, tolerance)]
     if not wrong:
         return Outcome("ok")
     actual, expected = wrong[0]
@@ -101,9 +108,10 @@ def _outcome_of(case: Case, average: Average, dtype: torch.dtype, device: torch.
         shapes = [(shape[0] * ranks,) for shape in shapes if shape]
     results = []
     for shape in shapes:
-        result = average.run(_values(shape, rank).to(device, dtype))
+        result = average.run(_values(shape, dtype).to(device))
         if case.collective != "reduce" or rank == ranks - 1:
-            results.append((result, _mean(shape).chunk(ranks)[rank] if is_scatter else _mean(shape)))
+            mean = _total_over(ranks, shape)
+            results.append((result, mean.chunk(ranks)[rank] if is_scatter else mean))
     return _compare(results, dtype)
 
 
@@ -130,7 +138,7 @@ class _Layer(torch.nn.Module):
         self.inner = inner
 
     def forward(self, start: torch.Tensor) -> torch.Tensor:
-        slope = _values(tuple(self.weight.shape), dist.get_rank()).to(self.weight.dtype).to(self.weight.device)
+        slope = _values(tuple(self.weight.shape), self.weight.dtype).to(self.weight.device)
         total: torch.Tensor = (self.weight * slope).sum() + (self.inner(start) if self.inner else start)
         return total
 
@@ -161,7 +169,7 @@ def _gradients(
                 sharded.set_gradient_divide_factor(factor)
         layers[-1](torch.zeros((), device=device)).backward()
         for gradient in (sharded.weight.grad for sharded in layers):
-            whole = _mean(tuple(gradient.shape)) * ranks / factor
+            whole = _total_over(factor, tuple(gradient.shape))
             results.append((gradient.to_local(), whole.chunk(shards)[mesh.get_local_rank("shard")]))
     return results
 
