@@ -119,13 +119,25 @@ def test_a_job_that_cannot_start():
     assert "nowhere: cannot run" in run([*AVGFIX, "audit", "--", "nowhere"], expect=2).stderr
 
 
+# In short steps, because a signal that one of gloo's threads receives does not end a sleep.
+WAITS_FOR_A_SIGNAL = """
+import time
+print("ready", flush=True)
+for _ in range(600):
+    time.sleep(0.1)
+print("no signal came")
+"""
+
+
 def interrupted(number, program=""):
-    job = [sys.executable, "-c", f"{program}\nimport time; print('ready', flush=True); time.sleep(60)"]
+    job = [sys.executable, "-c", program + WAITS_FOR_A_SIGNAL]
     options = {"stdout": subprocess.PIPE, "text": True, "env": environment(), "start_new_session": True}
     with subprocess.Popen([*AVGFIX, "audit", "--", *job], **options) as process:
         assert "ready\n" in process.stdout
         process.send_signal(number)
-        return process.stdout.read().splitlines()[-1], process.wait()
+        lines = process.stdout.read().splitlines()
+        assert "no signal came" not in lines
+        return lines[-1], process.wait()
 
 
 def test_a_job_that_is_terminated_has_failed():
