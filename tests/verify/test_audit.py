@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.support import ROOT
-from tests.support.processes import AVGFIX, environment, run, torchrun
+from tests.support.processes import AVGFIX, environment, forked, run, torchrun
 from tests.support.trees import write
 
 JOB = ROOT / "tests/ranks/audited_job.py"
@@ -36,7 +36,7 @@ def marked_calls():
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["gloo", "double"])
 def test_every_route_is_listed_and_no_result_changes(backend, tmp_path):
-    run([*torchrun(2), JOB, backend, "plain.json"])
+    run([*forked(2, libraries=["torch._dynamo"]), "-m", "tests.ranks.audited_job", backend, "plain.json"])
     document = audit(*torchrun(2), JOB, backend, "audited.json", expect=1)
     assert calls(document) == marked_calls()
     assert {call["path"] for call in document["calls"]} == {str(JOB)} and not document["errors"]
