@@ -1,3 +1,4 @@
+import functools
 import os
 import sys
 
@@ -12,7 +13,8 @@ from tests.support.trees import SITE, avgfix, write
 class Fork:
     """A clone on the branch main, and its upstream, whose package `lib` has one site."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, folder_of_release):
+        self.folder_of_release = folder_of_release
         self.upstream = write(folder / "upstream", {"lib/__init__.py": "", "lib/red.py": SITE, "shared.txt": b"\n"})
         self.folder = folder / "fork"
         git(self.upstream, "init", "--quiet", "--initial-branch=main")
@@ -41,10 +43,9 @@ class Fork:
 
     def fix_with(self, release, *flags):
         """Make the generated commit as the guide of an earlier release did."""
-        old = old_release(release, self.folder.parent / release)
         mail = self.folder.parent / "fixes.mbox"
         command = [sys.executable, "-m", "avgfix", "patch", ".", "--mbox", "-o", mail, *flags]
-        run(command, cwd=self.folder, env=environment(paths=[old]))
+        run(command, cwd=self.folder, env=environment(paths=[self.folder_of_release(release)]))
         self.git("am", mail)
 
     def state(self):
@@ -58,9 +59,15 @@ class Fork:
         return not self.git("rev-list", "..upstream/main")
 
 
+@pytest.fixture(scope="session")
+def folder_of_release(tmp_path_factory):
+    """Unpacks each earlier release once, so that Python compiles it once."""
+    return functools.cache(lambda commit: old_release(commit, tmp_path_factory.mktemp("release") / commit))
+
+
 @pytest.fixture
-def fork(tmp_path, monkeypatch):
+def fork(folder_of_release, tmp_path, monkeypatch):
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
-    return Fork(tmp_path)
+    return Fork(tmp_path, folder_of_release)
