@@ -7,7 +7,7 @@ TORCHES ?= 2.8.0 2.9.1 2.16.0
 DEMO := .cache/demo
 DEMO_BIN := $(abspath .venv-demo/bin)
 
-.PHONY: demo test grpo oneccl torches quick lint speed evidence
+.PHONY: demo test grpo oneccl torches quick lint types speed evidence
 
 demo: .venv-demo/.ready
 	rm -rf $(DEMO)
@@ -21,7 +21,7 @@ demo: .venv-demo/.ready
 
 # The backend that has xccl's rules needs g++.
 test: $(VENV)/.test lint
-	$(BIN)/mypy
+	$(MAKE) --no-print-directory --jobs=2 types $(VENV)/.bytecode
 	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large)"
 
 # Ray runs in namespaces that have only loopback, so this needs root and iproute2.
@@ -47,6 +47,9 @@ quick: lint
 lint: $(VENV)/.quick
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+types: $(VENV)/.test
+	$(BIN)/mypy
 
 speed: $(VENV)/.benchmarks
 	$(BIN)/pytest -q -m large
@@ -83,6 +86,11 @@ $(VENV)/.test: $(VENV)/.quick $(addprefix requirements/,torch.txt uv.txt test.tx
 	$(PIP) --no-compile -r requirements/torch.txt -r requirements/uv.txt
 	$(UV) -r requirements/test.txt -r requirements/runtime.txt
 	$(UV) --no-deps -r requirements/no-deps.txt
+	touch $@
+
+# So only the parts that they do import are compiled, on the core that mypy leaves free.
+$(VENV)/.bytecode: $(VENV)/.test
+	$(BIN)/python -m tests.support.warm_up
 	touch $@
 
 $(VENV)/.benchmarks: $(VENV)/.test requirements/benchmarks.txt
