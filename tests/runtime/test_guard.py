@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.support.packages import old_release
-from tests.support.processes import environment, forked, run
+from tests.support.processes import environment, forked, run, with_pythons_own_exit
 from tests.support.programs import STAND_IN
 from tests.support.trees import write
 
@@ -85,7 +85,8 @@ def test_it_imports_no_analysis_and_reaches_spawned_ranks(tmp_path):
 
 @pytest.mark.slow
 def test_it_still_stands_in_an_exit_handler():
-    assert "<string>:3: AVG in all_reduce was stopped" in run([sys.executable, "-c", AT_EXIT]).stderr
+    said = run([sys.executable, "-c", AT_EXIT], env=with_pythons_own_exit()).stderr
+    assert "<string>:3: AVG in all_reduce was stopped" in said
 
 
 @pytest.mark.slow

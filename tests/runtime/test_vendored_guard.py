@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.processes import AVGFIX, environment, run, torchrun
+from tests.support.processes import AVGFIX, environment, run, torchrun, with_pythons_own_exit
 from tests.support.trees import avgfix, write
 
 JOB = """
@@ -39,7 +39,7 @@ def vendors(tmp_path):
 
 @pytest.mark.slow
 def test_three_copies_add_up_and_name_the_jobs_line(vendors):
-    said = run([*torchrun(2), "job.py", "acme.avgfix", "zenith.avgfix", "avgfix"]).stderr
+    said = run([*torchrun(2), "job.py", "acme.avgfix", "zenith.avgfix", "avgfix"], env=with_pythons_own_exit()).stderr
     lines = [line for line in said.splitlines() if line.startswith("avgfix:")]
     assert len(lines) == 2 and all(
         line.startswith(f"avgfix: {vendors}/job.py:11: AVG in all_reduce is") for line in lines

@@ -12,11 +12,10 @@ import sys
 
 
 def import_once(libraries):
-    gc.disable()  # collecting takes a quarter of an import's time, and finds little
+    gc.set_threshold(100_000)  # by default, collecting slows every import down, and finds little
     for library in libraries:
         importlib.import_module(library)
     gc.freeze()
-    gc.enable()
 
 
 def run_rank(rank, module, arguments):

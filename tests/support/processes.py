@@ -10,6 +10,7 @@ import sys
 from tests.support import ROOT
 
 AVGFIX = [sys.executable, "-m", "avgfix"]
+QUICK_IMPORTS = ROOT / "tests/support/quick_imports"
 
 
 def environment(**extra):
@@ -17,7 +18,14 @@ def environment(**extra):
     for name in ("PYTHONDONTWRITEBYTECODE", "AVGFIX_MODE", "NO_COLOR"):
         base.pop(name, None)
     paths = [*map(str, extra.pop("paths", [])), str(ROOT)]
+    if "PYTEST_CURRENT_TEST" in os.environ:  # the benchmarks measure Python as it comes
+        paths.append(str(QUICK_IMPORTS))
     return {**base, "PYTHONPATH": os.pathsep.join(paths), **extra}
+
+
+def with_pythons_own_exit():
+    """Return the environment for a process that must end as a user's does, with a last collection of garbage."""
+    return environment(PYTHONPATH=str(ROOT))
 
 
 def run(command, *, expect=0, timeout=240, env=None, text=True, **options):

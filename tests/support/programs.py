@@ -10,7 +10,7 @@ import re
 import sys
 
 from tests.support import ROOT
-from tests.support.processes import run
+from tests.support.processes import QUICK_IMPORTS, run
 from tests.support.trees import avgfix, sources, write
 
 STAND_IN = ROOT / "tests/stand_in"
@@ -29,7 +29,8 @@ def check_still_runs(header, files, folder):
     uses_stand_in = header.get("torch") == "stand-in"
 
     def output(has_avgfix):
-        paths = [*(str(root / path) for path in header.get("path", "").split()), *[str(STAND_IN)] * uses_stand_in]
+        paths = [str(root / path) for path in header.get("path", "").split()]
+        paths.append(str(STAND_IN if uses_stand_in else QUICK_IMPORTS))
         variables = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(

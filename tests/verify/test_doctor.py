@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import textwrap
 import time
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -17,14 +18,14 @@ from avgfix.tree.stamp import helper_names
 from avgfix.verify.doctor.diagnosis import ROWS, Diagnosis, Outcome, cases
 from avgfix.verify.doctor.launch import _default_device
 from avgfix.verify.doctor.report import verdict
-from tests.support.processes import AVGFIX, environment, run, torchrun
+from tests.support.processes import AVGFIX, QUICK_IMPORTS, environment, run, torchrun
 from tests.support.trees import avgfix, write
 
 # On one worker, so that a test with a short --timeout never runs beside the one with four ranks.
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("doctor")]
 
 
-# Loaded into every process: rank 1's native all-reduce of AVG does what FAULT says.
+# Rank 1's native all-reduce of AVG does what FAULT says.
 FAULTY = """
 import os, pathlib, time
 import torch.distributed as dist
@@ -42,6 +43,12 @@ dist.all_reduce = all_reduce
 def doctor(*flags, launcher=AVGFIX, expect=0, **variables):
     result = run([*launcher, "doctor", "--format=json", *flags], expect=expect, env=environment(**variables))
     return json.loads(result.stdout)
+
+
+def in_every_process(code, folder):
+    """Return a folder for PYTHONPATH. Its `sitecustomize` hides the tests' usual one, so it starts with that."""
+    usual = (QUICK_IMPORTS / "sitecustomize.py").read_text()
+    return write(folder, {"sitecustomize.py": usual + textwrap.dedent(code)})
 
 
 def gloo_sums_for_avg():
@@ -95,7 +102,7 @@ def test_faults_that_only_a_reduce_a_large_tensor_or_a_half_precision_gradient_s
         for name in {"reduce_scatter_tensor", "reduce_scatter_single"} & vars(dist).keys():
             setattr(dist, name, refusing(getattr(dist, name), lambda tensor: tensor.dtype == torch.bfloat16))
     """
-    document = doctor("--device=cpu", paths=[write(tmp_path, {"sitecustomize.py": picky})])
+    document = doctor("--device=cpu", paths=[in_every_process(picky, tmp_path)])
     refused = {(c["collective"], c["form"], c["dtype"]) for c in document["cases"] if "no kernel" in c["detail"]}
     assert {
         ("reduce", "sync", "fp32"),
@@ -209,7 +216,7 @@ def test_an_avg_that_does_nothing_one_that_leaves_a_nan_and_a_device_that_then_g
 
         dist.all_reduce, dist.reduce, torch.cpu.get_device_name = all_reduce, reduce, lambda index: 1 / 0
     """
-    write(tmp_path, {"sitecustomize.py": idle})
+    in_every_process(idle, tmp_path)
     document = doctor("--device=cpu", paths=[tmp_path], expect=1, AVGFIX_MODE="native")
     assert statuses(document, "native", "all_reduce", "large values") == {"wrong"}
     details = [case["detail"] for case in document["cases"] if case["collective"] == "reduce"]
@@ -255,7 +262,7 @@ def test_the_default_device(backends, present, device):
 )
 def test_the_report_goes_on_after_a_failure(fault, status, joins, tmp_path):
     launcher = [*torchrun(2), "-m", "avgfix"] if joins else AVGFIX
-    write(tmp_path, {"sitecustomize.py": FAULTY})
+    in_every_process(FAULTY, tmp_path)
     document = doctor("--device=cpu", "--timeout=15", launcher=launcher, paths=[tmp_path], FAULT=fault)
     assert (document["native"], document["plugin"]) == ("wrong" if gloo_sums_for_avg() else "refused", "ok")
     assert statuses(document, "native", "all_reduce") == {status, "skipped"}
@@ -268,7 +275,7 @@ def test_the_report_goes_on_after_a_failure(fault, status, joins, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_no_rank_outlives_the_doctor(number, tmp_path):
-    variables = environment(paths=[write(tmp_path, {"sitecustomize.py": FAULTY})], FAULT="hang", TMPDIR=str(tmp_path))
+    variables = environment(paths=[in_every_process(FAULTY, tmp_path)], FAULT="hang", TMPDIR=str(tmp_path))
     with subprocess.Popen([*AVGFIX, "doctor", "--device=cpu"], env=variables) as process:
         while not (tmp_path / "reached").exists() and process.poll() is None:
             time.sleep(0.1)
