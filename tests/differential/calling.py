@@ -77,7 +77,8 @@ def aot_autograd_is_right(program, how):
         return False  # it raises on inputs that are views of each other
     is_torchs_call_in_place = program.cure == "guard" and how != "functional"
     if is_torchs_call_in_place and (program.dtype, program.shape) == ("float64", ()):
-        return torch.__version__ >= "2.16"  # 2.13 takes the tensor for a number, and drops the write to it
+        # 2.9.1 and 2.13 take the tensor for a number, and drop the write to it.
+        return torch.__version__ < "2.9" or torch.__version__ >= "2.16"
     return True
 
 
