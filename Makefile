@@ -88,7 +88,7 @@ $(VENV)/.test: $(VENV)/.quick $(addprefix requirements/,torch.txt uv.txt test.tx
 	$(UV) --no-deps -r requirements/no-deps.txt
 	touch $@
 
-# So only the parts that they do import are compiled, on the core that mypy leaves free.
+# Compiles only what the tests import of the large packages. `make test` does it on the core that mypy leaves free.
 $(VENV)/.bytecode: $(VENV)/.test
 	$(BIN)/python -m tests.support.warm_up
 	touch $@
