@@ -42,7 +42,8 @@ def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
     origin = homes.origin(module, [step.node for step in steps])
     writer = ImportWriter(homes.project, module, origin.modules, line_length)
     imports = HelperImports(references.resolver, writer, origin.proofs)
-    site_edits, steps = SiteEditor(module, line_length).edit(imports.provide(steps))
+    steps = [step for step in imports.provide(steps) if step.changes_the_site]
+    site_edits, steps = SiteEditor(module, line_length).edit(steps)
     after = source.edited([*imports.edits(), *site_edits])
     removed = [expression for step in steps for expression in step.removed]
     orphans = orphaned_names(references.resolver, module, removed, imports.neighbours)

@@ -6,11 +6,12 @@ from avgfix.analysis.findings import Action, Fix, Level
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules import vendored_guard
-from avgfix.analysis.rules.rule import Hit, Rule, line_at
+from avgfix.analysis.rules.rule import Hit, Rule, fix, line_at
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import last_name
+from avgfix.analysis.torch_api import triggers
 from avgfix.analysis.torch_api.names import is_helper
 from avgfix.errors import FileError
 from avgfix.tree.layout import is_within
@@ -44,7 +45,20 @@ def find(scan: Scan) -> Iterator[Hit]:
             scan.project.fail(error)
     for path in scan.paths(_IMPORTS_AVGFIX):
         yield from _old_install(scan, path)
+    yield from _lost_imports(scan)
     yield from vendored_guard.find(scan)
+
+
+def _lost_imports(scan: Scan) -> Iterator[Hit]:
+    """The fix swaps each name for its own helper, which brings the import as for any other site."""
+    for module in scan.modules(*triggers.HELPERS):
+        for name, uses in list(module.loads.items()):
+            if not (helper := scan.resolver.lost_helper(module, name)):
+                continue
+            for use in uses:
+                if not scan.resolver.bindings(module, use):
+                    message = f"nothing imports `{name}` here, so this raises NameError"
+                    yield Hit(module, use, message, "import the helper", (fix(Action.SWAP, module, use, helper),))
 
 
 def _old_copy_beyond_the_targets(scan: Scan, module: Module, statement: ast.AST, path: str) -> Iterator[Hit]:
@@ -184,7 +198,8 @@ def _check_copy(module: Module) -> Iterator[Hit]:
 RULE = Rule(
     code="FIX001",
     title="The copied plugin is missing, old or edited",
-    why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. A revision that "
+    why="Patched files import `_avgfix.py`, so a missing copy is an error, and `apply` restores it. The same holds for "
+    "the import of a helper that a file uses, as after a merge has dropped that line. A revision that "
     "is known to give wrong numbers is an error too, in a copy or in an installed avgfix that files import from. "
     "A revision that is merely older is a warning, or an error at each call that it cannot serve. `apply` refreshes "
     "an old copy, and leaves a newer one alone. An edited copy is a warning, and is never overwritten. A header, "
@@ -194,5 +209,5 @@ RULE = Rule(
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
     find=find,
-    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX, vendored_guard.TRIGGER),
+    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX, *triggers.HELPERS, vendored_guard.TRIGGER),
 )

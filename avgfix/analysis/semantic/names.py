@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -12,7 +13,10 @@ from avgfix.analysis.semantic.values import External, Namespace, Place, Value
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import text_of
 from avgfix.errors import FileError
-from avgfix.tree.stamp import PLUGIN
+from avgfix.tree.layout import is_foreign
+from avgfix.tree.stamp import PLUGIN, helper_names
+
+_PREFIX_OF_AN_ALIAS = re.compile(r"^_?(?:avgfix_)*")  # what `apply` puts before a helper's name if that is not free
 
 
 class Chain(NamedTuple):
@@ -65,6 +69,23 @@ class Names:
             pending += [link for link in further if link not in seen]
             seen.update(further)
         return Chain({place for place, _ in seen}, ends)
+
+    def lost_helper(self, module: Module, name: str) -> str | None:
+        """Return the helper that a name stands for where nothing binds it, as after a merge has dropped its import."""
+        helper = _PREFIX_OF_AN_ALIAS.sub("", name)
+        if helper not in helper_names() or self._stars_may_bring_any_name(module):
+            return None
+        return helper
+
+    def _stars_may_bring_any_name(self, module: Module) -> bool:
+        for star in module.bindings.get("*", ()):
+            origin = self.import_source(module, star)
+            if isinstance(origin, External):
+                if not (origin.name == PLUGIN or is_foreign(origin.name.partition(".")[0])):
+                    return True
+            elif (exporter := self.module_of(origin)) is None or "*" in exporter.bindings:
+                return True
+        return False
 
     def _stars(self, module: Module, name: str) -> list[ast.AST]:
         return [star for star in module.bindings.get("*", ()) if self._star_brings(module, star, name)]

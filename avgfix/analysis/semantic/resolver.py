@@ -127,6 +127,8 @@ class Resolver(Names):
     def _unbound(self, module: Module, name: str) -> Values:
         if hasattr(builtins, name):
             return only(External(f"builtins.{name}"))
+        if helper := self.lost_helper(module, name):  # so that its site is not fixed a second time
+            return only(External(f"{PLUGIN}.{helper}"))
         sources = (self.import_source(module, star) for star in module.bindings.get("*", ()))
         return union(self.member(source, name) for source in sources if isinstance(source, External)) or UNKNOWN
 

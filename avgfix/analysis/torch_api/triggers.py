@@ -56,7 +56,15 @@ def method_named(name: str) -> Trigger:
 
 
 SHARDERS = {sharder.name: _naming(sharder) for sharder in table.SHARDERS}
-FORCE_SUM = Trigger(b"force_sum_reduction", rb"""[."']\s*(?:set_)?force_sum_reduction_for_comms""")
+FORCE_SUM = Trigger(b"force_sum", rb"""[."']\s*(?:set_)?force_sum_reduction_for_comms""")
+
+# ---- The plugin's helpers, also behind a prefix ----
+
+HELPERS = (
+    Trigger(b"vg", rb"all_reduce_avg\b|with_safe_avg\b"),
+    Trigger(b"force_sum", rb"with_force_sum\b|%b\b" % table.FORCE_SUM.encode()),
+    Trigger(b"safe_", b"|".join(rb"%b\b" % collective.helper.encode() for collective in table.COLLECTIVES)),
+)
 
 # ---- Rough tests ----
 

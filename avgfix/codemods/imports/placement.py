@@ -109,7 +109,7 @@ class HelperImports:
         module = self.module
         bindings = {*module.bindings.get(name, ()), *self.resolver.exports(module, name)}
         if not bindings:
-            return name not in module.loads
+            return name not in module.loads or self.resolver.lost_helper(module, name) == helper
         return all(self._imports_the_helper(binding, helper) for binding in bindings)
 
     def _imports_the_helper(self, binding: ast.AST, helper: str) -> bool:

@@ -38,6 +38,11 @@ class Step(NamedTuple):
             return [self.node.func, self.operand]
         return [self.node] if self.action is Action.SWAP else []
 
+    @property
+    def changes_the_site(self) -> bool:
+        """A helper that has only lost its import is swapped for itself."""
+        return not (self.action is Action.SWAP and isinstance(self.node, ast.Name) and self.node.id == self.helper)
+
     def without_a_next_line(self) -> Step:
         return self._replace(action=Action.WRAP) if self.action is Action.FOLLOW else self
 
