@@ -15,7 +15,7 @@ from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.derived import has_a_tree_of_links
 from avgfix.tree.layout import SITE_FOLDERS, folder_of, git_root, upwards
-from avgfix.tree.stamp import COPY, PLUGIN
+from avgfix.tree.stamp import COPY, PLUGIN, plugin_source
 
 
 @dataclass
@@ -26,6 +26,7 @@ class Planner:
     display: Callable[[str], str]
     header: str | None = None
     search_path: Sequence[str] = ()  # where else to look for the `--helper` module
+    former_header: Callable[[str], bytes] | None = None  # for a new copy at a path, if there is no `header`
     changes: list[Change] = field(default_factory=list)
     errors: list[FileError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -102,10 +103,12 @@ class Planner:
         if (data := fresh_copy(self.project, path, needed, self.header)) is None:
             return
         before = self.project.read(path) if os.path.lexists(path) else None
+        if before is None and self.former_header and not self.header:
+            data = self.former_header(path) + data
         home = os.path.dirname(path)
         users = (change.before for change in self.changes if change.home == home and change.before)
         is_installed = any(os.path.basename(outer) in SITE_FOLDERS for outer in upwards(home))  # or in a wheel
-        if before is None and not (self.header or is_installed) and any(map(starts_with_a_licence, users)):
+        if before is None and data == plugin_source() and not is_installed and any(map(starts_with_a_licence, users)):
             self.notes.append(
                 f"the files beside {self.display(path)} start with a licence line. "
                 "If a check demands one there too, pass --header TEXT"
