@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import signal
 import sys
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,41 +19,86 @@ from avgfix.report import text
 from avgfix.report.terminal import plural
 from avgfix.runs.targets import opened
 
+if TYPE_CHECKING:
+    from avgfix.forks.log import Commit
+    from avgfix.forks.rebase import Rebased
+
+
+_MAX_LISTED = 20  # commits
+
 
 @click.command()
 @click.argument("upstream")
+@click.option("--onto", metavar="NEWBASE", help="Put the commits that UPSTREAM lacks on this one, as git does.")
 @setting_options
 @header_option
-def rebase(upstream: str, strict: bool, **options: Any) -> None:
+def rebase(upstream: str, onto: str | None, strict: bool, **options: Any) -> None:
     """Rebase the current branch, and make its fixes again.
 
-    The fixes are one commit on top. The old one is dropped only if it holds nothing else. The branch moves once, at
-    the end, so any failure leaves it as it was.
+    The result is what git gives without the generated commit, and then the fixes as one commit on top. The old one is
+    dropped only if it holds nothing else. The branch moves once, at the end.
 
-    Exits with 0 if nothing is left to do, 1 if it is rebased and some sites need a person, and 2 if it is as it was.
+    Exits with 0 if nothing is left to do, 1 if it is rebased and some sites remain, and 2 if it is not rebased.
 
     \b
-    Example:
+    Examples:
       avgfix rebase upstream/main
+      avgfix rebase --onto v0.9.1 v0.9.0
     """
+    from avgfix.forks.rebase import Request
     from avgfix.forks.rebase import rebase as run
 
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the scratch tree is removed
+    with _interruptible() as finish_anyway:
+        rebased = run(Request(upstream, onto), options_from(**options), before_the_move=finish_anyway)
+        _say_the_outcome(rebased, onto or upstream)
+    sys.exit(rebased.fixed.left.exit_code(strict))
+
+
+@contextmanager
+def _interruptible() -> Iterator[Callable[[], None]]:
+    """Take each signal to stop as Ctrl-C, so that the scratch tree is removed. Yield a function that ends this."""
+    stops = [
+        stop for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(stop) != signal.SIG_IGN
+    ]
+    previous = {stop: signal.signal(stop, signal.default_int_handler) for stop in stops}
+
+    def finish_anyway() -> None:
+        for stop in stops:
+            signal.signal(stop, lambda *_: None)
+
     try:
-        branch, plan, has_moved = run(upstream, options_from(**options))
+        yield finish_anyway
     finally:
-        signal.signal(signal.SIGTERM, previous)
-    output.say_problems(plan.after)
-    if plan.after.errors:
-        output.say_notes(["the branch is as it was. To leave a file out, add --exclude PATH"])
-        sys.exit(2)
-    output.say_findings(plan.after.findings, sys.stdout)
-    fixed = plural(sum(finding.fixable for finding in plan.before.findings), "site")
-    outcome = f"Moved {branch} onto {upstream}, and fixed {fixed}." if has_moved else f"{branch} is up to date."
-    if plan.after.findings:
-        outcome += f" Left for a person: {text.tally(plan.after.findings)}."
-    print(printable(outcome))
-    sys.exit(plan.after.exit_code(strict))
+        for stop, handler in previous.items():
+            signal.signal(stop, handler)
+
+
+def _say_the_outcome(rebased: Rebased, base: str) -> None:
+    left = rebased.fixed.left
+    output.say_problems(left)
+    if left.errors:
+        outcome = "the branch is as it was" if rebased.is_as_it_was else "nothing was committed"
+        output.say_notes([f"{outcome}. To leave a file out, add --exclude PATH"])
+        return
+    output.say_findings(left.findings, sys.stdout)
+    outcome = f"{rebased.branch} is up to date."
+    if rebased.has_moved:
+        _say_commits("Carried over", rebased.carried)
+        _say_commits("Left out", rebased.left_out)
+        fixed = plural(rebased.fixed.sites, "site")
+        outcome = f"Moved {rebased.branch} from {rebased.old_tip[:12]} onto {base}, and fixed {fixed}."
+    if left.findings:
+        outcome += f" Left for a person: {text.tally(left.findings)}."
+    print(printable(outcome), flush=True)
+
+
+def _say_commits(fate: str, commits: Sequence[Commit]) -> None:
+    if len(commits) > _MAX_LISTED:
+        print(f"{fate} {len(commits)} commits.")
+    elif commits:
+        print(f"{fate} {plural(len(commits), 'commit')}:")
+        for commit in commits:
+            print(f"  {commit.name[:12]} {printable(commit.subject)}")
 
 
 @click.command()

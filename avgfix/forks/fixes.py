@@ -1,80 +1,144 @@
-"""Makes the fixes in the scratch tree."""
+"""Makes the fixes in the scratch tree, as `avgfix apply .` would in the user's folder."""
 
 from __future__ import annotations
 
+import glob
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
-from avgfix.config import Options
-from avgfix.forks.git import Git
+from avgfix.analysis.findings import Report
+from avgfix.config import Options, Settings, settings_for
+from avgfix.forks.checkout import Checkout
+from avgfix.forks.git import as_input
+from avgfix.forks.mirror import lent_submodules, link_surroundings
+from avgfix.forks.scratch import Scratch
 from avgfix.runs.patches import AUTHOR, COMMIT_BODY, SUBJECT
-from avgfix.runs.run import Plan, Run, settings_of, work_of
-from avgfix.runs.targets import opened
+from avgfix.runs.run import Run, require_no_errors, settings_of, work_of
+from avgfix.runs.targets import Targets, opened
+from avgfix.tree.change import Change
+from avgfix.tree.discovery import absolute
+from avgfix.tree.layout import is_within, upwards
 from avgfix.tree.stamp import COPY, read_stamp
 from avgfix.tree.transaction import Write, commit
 
 
-class Fixer(NamedTuple):
-    """Makes the fixes for whatever the scratch tree holds."""
+class Fixed(NamedTuple):
+    sites: int
+    left: Report  # if this has errors, nothing was fixed
 
-    scratch: Git
-    options: Options
-    working_folder: str  # the user's, from the root of the repository
 
-    def plan(self, *, is_source_enough: bool = False) -> Plan:
-        with (
-            _working_in(self.scratch.folder, self.working_folder),
-            opened(os.path.relpath(self.scratch.folder)) as targets,
-        ):
-            settings = settings_of(targets, self.options)
-            return Run(targets, settings, may_be_empty=True, is_source_enough=is_source_enough).plan()
+class Fixer:
+    """Works on whatever commit the scratch tree holds."""
 
-    def files(self, plan: Plan) -> dict[str, bytes]:
-        return {os.path.relpath(change.path, self.scratch.folder): change.after for change in work_of(plan).changes}
+    def __init__(self, checkout: Checkout, scratch: Scratch, options: Options) -> None:
+        self.scratch = scratch
+        self._checkout = checkout
+        self._options = options
+        self._prefix = scratch.folder.removesuffix(checkout.root.rstrip(os.sep))
+        self._working_folder = self._prefix + os.getcwd()
+        self._uncommitted_settings = _uncommitted_settings(checkout, options)
+        link_surroundings(checkout.root, self._prefix)
 
-    def commit(self, plan: Plan, tip: str, generated: list[str]) -> None:
-        """Commit the fixes. The last generated commit hands down its message, and each old plugin its header."""
-        writes = []
-        for change in work_of(plan).changes:
-            is_a_bare_copy = change.before is None and not change.after[: _stamp_offset(change.after)]
-            header = self._old_header(tip, change.path) if is_a_bare_copy else b""
-            writes.append(Write(change.path, change.before, header + change.after))
-        if not writes:
-            return
-        commit(writes)
-        paths = os.fsencode("\0".join(self.files(plan)))
-        self.scratch.output("add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", given=paths)
-        message = f"{SUBJECT}\n\n{COMMIT_BODY}".encode()
-        if generated:
-            message = self.scratch.output("log", "--no-show-signature", "-1", "--format=%B", generated[0])
-        self.scratch.output("commit", "--quiet", f"--author={AUTHOR}", "--file=-", given=message)
+    def fixed_files(self) -> dict[str, bytes]:
+        """Return what the fixes make of each file, and write nothing."""
+        with lent_submodules(self._checkout.root, self.scratch), self._opened() as targets:
+            plan = Run(targets, self._settings(targets), may_be_empty=True, is_source_enough=True).plan()
+        require_no_errors(plan)
+        return {self._name(change): change.after for change in work_of(plan).changes}
 
-    def _old_header(self, tip: str, path: str) -> bytes:
-        """Take it from the copy in the same place or, for a new package, from any other."""
-        names = self.scratch("ls-tree", "-r", "-z", "--name-only", tip).split("\0")
+    def fix(self, model: str | None) -> Fixed:
+        """Commit the fixes. An earlier generated commit, the `model`, hands down its message and its author."""
+        with lent_submodules(self._checkout.root, self.scratch) as submodules, self._opened() as targets:
+            settings = self._settings(targets)
+            plan = Run(targets, settings, may_be_empty=True).plan(former_header=self._former_header)
+            changes = work_of(plan).changes
+            ours = [change for change in changes if self._is_in_the_repository(change.path, submodules)]
+            commit([Write(change.path, change.before, change.after) for change in ours])
+            others = [change for change in changes if change not in ours]
+            left = plan.after
+            if others:
+                _, _, left = Run(targets, settings, may_be_empty=True).scan()
+            unwritten = tuple(f"{targets.display(change.path)} " for change in others)
+            notes = [note for note in plan.after.notes if not note.startswith(unwritten)]
+            notes += _notes_on_the_rest(targets, left, others, self.scratch.folder, submodules)
+        if ours:
+            self._commit(ours, model)
+        return Fixed(_fixable(plan.before) - _fixable(left), replace(left, notes=tuple(notes)))
+
+    @contextmanager
+    def _opened(self) -> Iterator[Targets]:
+        """Paths in settings, and those in findings, start at the working folder."""
+        previous = os.getcwd()
+        os.makedirs(self._working_folder, exist_ok=True)
+        os.chdir(self._working_folder)
+        try:
+            with opened(os.path.relpath(self.scratch.folder)) as targets:
+                yield targets
+        finally:
+            os.chdir(previous)
+
+    def _settings(self, targets: Targets) -> Settings:
+        settings = self._uncommitted_settings or settings_of(targets, self._options)
+        moved = [glob.escape(self._prefix) + pattern for pattern in settings.exclude if os.path.isabs(pattern)]
+        return replace(settings, exclude=(*settings.exclude, *moved))
+
+    def _name(self, change: Change) -> str:
+        return os.path.relpath(change.path, self.scratch.folder)
+
+    def _is_in_the_repository(self, path: str, submodules: list[str]) -> bool:
+        real = absolute(path)
+        return is_within(real, self.scratch.folder) and not any(is_within(real, folder) for folder in submodules)
+
+    def _former_header(self, path: str) -> bytes:
+        """Take it from the copy that the branch has in the same place or, for a new package, from any other."""
+        git = self._checkout.git
+        names = git.fields("ls-tree", "-r", "-z", "--name-only", self._checkout.tip)
         copies = [name for name in names if os.path.basename(name) == f"{COPY}.py"]
-        own = os.path.relpath(path, self.scratch.folder)
         if not copies:
             return b""
-        data = self.scratch.output("cat-file", "blob", f"{tip}:{own if own in copies else copies[0]}")
-        return data[: _stamp_offset(data)]
+        own = os.path.relpath(path, self.scratch.folder)
+        data = git.output("cat-file", "blob", f"{self._checkout.tip}:{own if own in copies else copies[0]}")
+        stamp = read_stamp(data)
+        return data[: stamp.offset] if stamp else b""
+
+    def _commit(self, changes: list[Change], model: str | None) -> None:
+        paths = as_input(map(self._name, changes))
+        self.scratch.output("add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", given=paths)
+        if model:
+            self.scratch("commit", "--quiet", "--cleanup=verbatim", f"--reuse-message={model}")
+        else:
+            self.scratch("commit", "--quiet", f"--author={AUTHOR}", f"--message={SUBJECT}\n\n{COMMIT_BODY}")
 
 
-def _stamp_offset(data: bytes) -> int:
-    stamp = read_stamp(data)
-    return stamp.offset if stamp else 0
+def _uncommitted_settings(checkout: Checkout, options: Options) -> Settings | None:
+    """A pyproject.toml with uncommitted changes stays in the user's folder as it is, so it counts."""
+    folders = [folder for folder in upwards(os.getcwd()) if is_within(folder, checkout.root)]
+    files = [os.path.join(folder, "pyproject.toml") for folder in folders]
+    if not checkout.git("status", "--porcelain", "--untracked-files=all", "--ignored", "--", *files):
+        return None
+    return settings_for([checkout.root], options, fallback=os.getcwd())
 
 
-@contextmanager
-def _working_in(root: str, inner: str) -> Iterator[None]:
-    """Paths in settings, and those in findings, start at the working folder."""
-    previous = os.getcwd()
-    folder = os.path.join(root, inner)
-    os.makedirs(folder, exist_ok=True)
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(previous)
+def _fixable(report: Report) -> int:
+    return sum(finding.fixable for finding in report.findings)
+
+
+def _notes_on_the_rest(
+    targets: Targets, left: Report, changes: list[Change], root: str, submodules: list[str]
+) -> Iterator[str]:
+    """Say how to go on with what belongs to another repository."""
+    for folder in submodules:
+        if any(is_within(os.path.abspath(finding.path), folder) for finding in left.findings):
+            name = targets.display(folder)
+            yield (
+                f"{name} is a submodule, and is not rewritten from here. Run `avgfix rebase UPSTREAM` in it, with its "
+                f"own upstream, or leave it out with --exclude {shlex.quote(os.path.join(os.curdir, name))}"
+            )
+    for change in changes:
+        if not is_within(absolute(change.path), root):
+            name = targets.display(change.path)
+            yield f"{name} is outside this repository, and was not written. Run `avgfix rebase` or `apply` there"

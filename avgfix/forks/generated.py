@@ -2,32 +2,34 @@
 
 from __future__ import annotations
 
+import re
+
 from avgfix.errors import AvgfixError
-from avgfix.forks.checkout import UNCHANGED
 from avgfix.forks.fixes import Fixer
-from avgfix.forks.proof import handwritten_files
+from avgfix.forks.history import REVERTS
+from avgfix.forks.log import Commit, commits_between
+from avgfix.forks.proof import require_generated
 from avgfix.runs.patches import SUBJECT
-from avgfix.runs.run import require_no_errors
 
 
-def generated_commits(fixer: Fixer, tip: str, upstream: str) -> list[str]:
-    """List them, newest first. Raise if a commit has their subject, and is not proved to be one."""
+def generated_commits(fixer: Fixer, tip: str, upstream: str, *, skips_reverted: bool) -> list[str]:
+    """List them, newest first. Raise if a commit has just their subject, and is not proved to be one."""
     scratch = fixer.scratch
-    log = scratch(
-        "log", "--no-show-signature", "--no-merges", "--topo-order", "-z", "--format=%H %s", f"{upstream}..{tip}"
-    )
-    commits = []
-    for row in log.split("\0"):
-        name, _, subject = row.partition(" ")
-        if subject == SUBJECT:
-            commits.append(name)
-    for name in commits:
-        scratch.go_to(f"{name}^")
-        plan = fixer.plan(is_source_enough=True)
-        require_no_errors(plan)
-        if paths := handwritten_files(scratch, name, fixer.files(plan)):
-            raise AvgfixError(
-                f"move your own changes to {', '.join(paths)} out of commit {name[:12]}, or give it another subject. "
-                f"avgfix would not make them again. {UNCHANGED}"
-            )
-    return commits
+    messages = scratch("log", "--no-show-signature", "--format=%b", f"{upstream}..{tip}") if skips_reverted else ""
+    reverted = set(re.findall(rf"{REVERTS} (\w+)", messages))
+    found = []
+    for commit in reversed(commits_between(scratch, upstream, tip)):
+        if SUBJECT in commit.subject and not commit.is_a_merge and commit.name not in reverted:
+            try:
+                _prove(fixer, commit)
+            except AvgfixError:
+                if commit.subject == SUBJECT:
+                    raise
+            else:  # a forge may have added to its subject, as a squash merge adds "(#12)"
+                found.append(commit.name)
+    return found
+
+
+def _prove(fixer: Fixer, commit: Commit) -> None:
+    fixer.scratch.go_to(f"{commit.name}^")
+    require_generated(fixer.scratch, commit.name, fixer.fixed_files())

@@ -1,12 +1,24 @@
-"""Runs git."""
+"""Runs git in a folder, whatever the environment says of where a repository is."""
 
 from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 
 from avgfix.errors import AvgfixError, os_cause
+
+SUBMODULE = "160000"  # its mode
+
+_FROM_DASH_C = {"GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"}  # git too hands these on to another repository
+_VARIABLES = {
+    "GIT_EDITOR": "true",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_REFLOG_ACTION": "avgfix rebase",
+}
 
 
 class GitError(AvgfixError):
@@ -18,15 +30,22 @@ class Git:
     """git in one work tree."""
 
     folder: str
-    settings: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()  # they stand before the command
+    is_shielded: bool = False  # from the terminal's signals
 
-    def output(self, *arguments: str, given: bytes = b"", editor: str = "true") -> bytes:
-        """`editor` is the shell command that edits the list of a rebase."""
-        options = [word for setting in self.settings for word in ("-c", setting)]
-        variables = {**os.environ, "GIT_EDITOR": "true", "GIT_SEQUENCE_EDITOR": editor, "GIT_LITERAL_PATHSPECS": "1"}
+    def output(self, *arguments: str, given: bytes = b"") -> bytes:
+        variables = {name: value for name, value in os.environ.items() if name not in _variables_of_a_repository()}
+        return self._run(arguments, {**variables, **_VARIABLES}, given)
+
+    def _run(self, arguments: tuple[str, ...], variables: Mapping[str, str], given: bytes = b"") -> bytes:
         try:
             result = subprocess.run(
-                ["git", *options, *arguments], cwd=self.folder, env=variables, input=given, capture_output=True
+                ["git", *self.options, *arguments],
+                cwd=self.folder,
+                env=variables,
+                input=given,
+                capture_output=True,
+                start_new_session=self.is_shielded,
             )
         except OSError as error:
             raise GitError(f"git: cannot run: {os_cause(error)}") from None
@@ -38,16 +57,48 @@ class Git:
     def __call__(self, *arguments: str) -> str:
         return os.fsdecode(self.output(*arguments)).removesuffix("\n")
 
-    def succeeds(self, *arguments: str) -> bool:
+    def fields(self, *arguments: str) -> list[str]:
+        """Run a command that has the flag `-z`."""
+        return self(*arguments).split("\0")[:-1]
+
+    def succeeds(self, *arguments: str, given: bytes = b"") -> bool:
         try:
-            self.output(*arguments)
+            self.output(*arguments, given=given)
         except GitError:
             return False
         return True
 
-    def go_to(self, commit: str) -> None:
-        """For the scratch tree alone: it throws away whatever is there."""
-        self("reset", "--quiet", "--hard", commit)
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return self.succeeds("merge-base", "--is-ancestor", older, newer)
 
-    def conflicts(self) -> list[str]:
-        return self("diff", "--name-only", "--diff-filter=U", "-z").split("\0")[:-1]
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", f"{commit}^{{tree}}")
+
+    def differences(self, old: str, new: str) -> list[Difference]:
+        fields = self.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
+        rows = zip(fields[::2], fields[1::2], strict=True)
+        return [Difference(path, *summary.removeprefix(":").split()) for summary, path in rows]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One path in which two commits differ."""
+
+    path: str
+    old_mode: str
+    new_mode: str
+    old_blob: str
+    new_blob: str
+    status: str  # git's letter: "A" for added, "D" for deleted, "M" for modified
+
+
+def as_input(paths: Iterable[str]) -> bytes:
+    """Spell paths for a command that reads them with `-z`. There may be more than a command line takes."""
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+@cache
+def _variables_of_a_repository() -> set[str]:
+    """git sets some of these for an alias or a hook. They would lead each command to that repository."""
+    names = Git(os.curdir)._run(("rev-parse", "--local-env-vars"), os.environ)
+    return set(names.decode().split()) - _FROM_DASH_C

@@ -11,9 +11,12 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from avgfix.forks.git import Git
-from avgfix.tree.stamp import COPY, fingerprint, helper_names, prose_digest, read_stamp
+from avgfix.codemods.imports.order import module_name
+from avgfix.errors import AvgfixError
+from avgfix.forks.git import SUBMODULE, Difference, Git
+from avgfix.tree.stamp import COPY, PLUGIN, fingerprint, helper_names, prose_digest, read_stamp
 
 # `prose_digest` of each plugin.py that has been released. A test holds this list to the history.
 RELEASED_PROSE = frozenset(
@@ -36,20 +39,56 @@ _COMMENT = re.compile(rb"#.*")
 _Hunk = tuple[int, int, tuple[bytes, ...]]  # the old lines from and to, and the new ones
 
 
-def handwritten_files(git: Git, commit: str, generated: Mapping[str, bytes]) -> list[str]:
-    """List the files in which a commit has a change of somebody's own. `generated` is what avgfix makes today."""
-    fields = git("diff-tree", "-r", "-z", "--no-renames", f"{commit}^", commit).split("\0")[:-1]
-    found = []
-    for summary, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, new_mode, old_blob, new_blob, status = summary.removeprefix(":").split()
-        is_plain = (status, new_mode) == ("A", "100644") or (status == "M" and old_mode == new_mode != "160000")
-        if not (is_plain and path.endswith(".py")):
-            found.append(path)
+class _Parts(NamedTuple):
+    """A file, with its imports of helpers taken apart from the rest."""
+
+    lines: list[bytes]  # the rest, without blank lines
+    imports: set[bytes]  # their names and comments
+    origins: set[str]  # the modules that they import from
+
+
+def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> None:
+    """Raise if avgfix would not make a commit's changes again. `generated` is what it makes of the parent today."""
+    handwritten = []
+    other_helpers = {}
+    for item in git.differences(f"{commit}^", commit):
+        if not _is_a_plain_edit_of_python(item):
+            handwritten.append(item.path)
             continue
-        before = git.output("cat-file", "blob", old_blob) if status == "M" else None
-        if not _is_generated(path, before, git.output("cat-file", "blob", new_blob), generated.get(path)):
-            found.append(path)
-    return found
+        before = git.output("cat-file", "blob", item.old_blob) if item.status == "M" else None
+        after = git.output("cat-file", "blob", item.new_blob)
+        today = generated.get(item.path)
+        if not _is_generated(item.path, before, after, today):
+            handwritten.append(item.path)
+        elif before and today and (helper := _other_helper(os.path.join(git.folder, item.path), after, today)):
+            other_helpers[helper] = item.path
+    if handwritten:
+        raise AvgfixError(
+            f"move your own changes to {', '.join(handwritten)} out of commit {commit[:12]}, "
+            "or give it another subject. avgfix would not make them again"
+        )
+    for helper, path in other_helpers.items():
+        raise AvgfixError(
+            f"give `--helper {helper}`, since commit {commit[:12]} makes {path} import the helpers from there. "
+            "If you wrote that import, move it out of the commit. To change the helper, drop the commit with git"
+        )
+
+
+def _is_a_plain_edit_of_python(item: Difference) -> bool:
+    is_new = (item.status, item.new_mode) == ("A", "100644")
+    is_edited = item.status == "M" and item.old_mode == item.new_mode != SUBMODULE
+    return (is_new or is_edited) and item.path.endswith(".py")
+
+
+def _other_helper(path: str, after: bytes, today: bytes) -> str | None:
+    """Return a module that the commit imports helpers from, and that only `--helper` or a person would have chosen."""
+    origins = _apart(after).origins
+    copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
+    others = origins - copies - _apart(today).origins
+    # Releases differ in which scripts get the installed plugin. None gave a module of a package nothing else.
+    if copies or not os.path.exists(os.path.join(os.path.dirname(path), "__init__.py")):
+        others.discard(PLUGIN)
+    return min(others, default=None)
 
 
 def _is_generated(path: str, before: bytes | None, after: bytes, today: bytes | None) -> bool:
@@ -70,18 +109,16 @@ def _is_a_released_plugin(data: bytes) -> bool:
 
 
 def _changes_no_more(before: bytes, after: bytes, today: bytes) -> bool:
-    old, old_imports = _apart(before)
-    committed, committed_imports = _apart(after)
-    generated, generated_imports = _apart(today)
-    if not old_imports <= committed_imports <= generated_imports:
+    old, committed, generated = map(_apart, (before, after, today))
+    if not old.imports <= committed.imports <= generated.imports:
         return False
-    return _hunks(old, committed) <= _hunks(old, generated)
+    return _hunks(old.lines, committed.lines) <= _hunks(old.lines, generated.lines)
 
 
-def _apart(data: bytes) -> tuple[list[bytes], set[bytes]]:
-    """Return a file's lines without blank ones and imports of helpers; and the names and comments of those imports."""
+def _apart(data: bytes) -> _Parts:
     lines = data.splitlines()
     imports: set[bytes] = set()
+    origins: set[str] = set()
     dropped: set[int] = set()
     for node in ast.walk(ast.parse(data)):
         if not isinstance(node, ast.stmt) or not _only_imports_helpers(node):
@@ -92,7 +129,9 @@ def _apart(data: bytes) -> tuple[list[bytes], set[bytes]]:
             dropped.update(own)
             imports.update(alias.name.encode() for alias in ast.walk(node) if isinstance(alias, ast.alias))
             imports.update(comment for index in own for comment in _COMMENT.findall(lines[index]))
-    return [line for index, line in enumerate(lines) if line.strip() and index not in dropped], imports
+            origins.update(module_name(inner) for inner in ast.walk(node) if isinstance(inner, ast.ImportFrom))
+    rest = [line for index, line in enumerate(lines) if line.strip() and index not in dropped]
+    return _Parts(rest, imports, origins)
 
 
 def _only_imports_helpers(node: ast.stmt) -> bool:

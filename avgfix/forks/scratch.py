@@ -1,48 +1,82 @@
-"""Lends a work tree in which the user's branch cannot be harmed."""
+"""Lends a work tree in which the user's branch, index and files cannot be harmed."""
 
 from __future__ import annotations
 
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
+from avgfix.errors import AvgfixError
+from avgfix.forks.checkout import Checkout
 from avgfix.forks.git import Git
 from avgfix.tree.transaction import uninterrupted
 
-_SCRATCH = "avgfix-rebase-"
-# These settings of the user's would move other branches, hide files, or run hooks on commits that may be thrown away.
+_RECEIPT = "avgfix-scratch-tree"  # in git's own folder. It names the tree, so that one of a killed run is found.
+# These settings of the user's would move other branches, hide files or conflicts, or run hooks on commits that may be
+# thrown away.
 _NEUTRAL = (
     "rebase.updateRefs=false",
     "rebase.autoSquash=false",
     "rebase.rebaseMerges=false",
-    "rebase.missingCommitsCheck=ignore",
+    "rebase.forkPoint=false",
+    "rerere.enabled=false",
     "core.sparseCheckout=false",
     f"core.hooksPath={os.devnull}",
     "submodule.recurse=false",
     "gc.auto=0",
+    "maintenance.auto=false",
 )
 
 
+class Scratch(Git):
+    """git in a work tree that has no branch, and whose files may be thrown away."""
+
+    def go_to(self, commit: str) -> None:
+        self("reset", "--quiet", "--hard", commit)
+
+    def conflicts(self) -> list[str]:
+        return sorted({row.partition("\t")[2] for row in self.fields("ls-files", "--unmerged", "-z")})
+
+
 @contextmanager
-def scratch_tree(git: Git, commit: str) -> Iterator[Git]:
-    """Check a commit out in a temporary folder, with no branch."""
-    neutral = Git(git.folder, _NEUTRAL)
-    _remove_scratch_trees(neutral)  # of a run that was killed
-    with tempfile.TemporaryDirectory(prefix=_SCRATCH) as parent:
-        # It has the repository's name, since that may be the name of a package.
-        folder = os.path.join(os.path.realpath(parent), os.path.basename(git.folder))
+def scratch_tree(checkout: Checkout) -> Iterator[Scratch]:
+    """Check the branch's tip out in a temporary folder. Its path there ends with the whole path of the user's."""
+    git = Git(checkout.root, _neutral_options(checkout.git))
+    receipt = Path(checkout.common_folder, _RECEIPT)
+    _remove(git, receipt)
+    with tempfile.TemporaryDirectory(prefix="avgfix-rebase-") as temporary:
+        folder = os.path.realpath(temporary) + checkout.root.rstrip(os.sep)
         try:
-            neutral("worktree", "add", "--quiet", "--detach", folder, commit)
-            yield Git(folder, _NEUTRAL)
+            receipt.write_bytes(os.fsencode(folder))
+            git("worktree", "add", "--quiet", "--no-checkout", "--detach", folder, checkout.tip)
+            scratch = _confined(git, folder)
+            scratch.go_to(checkout.tip)
+            yield scratch
         finally:
             with uninterrupted():
-                _remove_scratch_trees(neutral)
+                _remove(git, receipt)
 
 
-def _remove_scratch_trees(git: Git) -> None:
-    for line in git("worktree", "list", "--porcelain").splitlines():
-        kind, _, folder = line.partition(" ")
-        is_ours = os.path.basename(os.path.dirname(folder)).startswith(_SCRATCH)
-        if kind == "worktree" and is_ours and folder != git.folder:
-            git.succeeds("worktree", "remove", "--force", "--force", folder)
+def _neutral_options(git: Git) -> tuple[str, ...]:
+    """From git 2.54 on, the configuration can name hooks too."""
+    keys = git.fields("config", "--list", "--name-only", "-z")
+    hooks = [key.removesuffix(".event") for key in keys if key.startswith("hook.") and key.endswith(".event")]
+    settings = [*_NEUTRAL, *(f"{hook}.enabled=false" for hook in hooks)]
+    return tuple(word for setting in settings for word in ("-c", setting))
+
+
+def _confined(git: Git, folder: str) -> Scratch:
+    """Name the tree's own folders to git, so that no setting can lead it to the user's."""
+    own = Git(folder)("rev-parse", "--absolute-git-dir")
+    scratch = Scratch(folder, (f"--git-dir={own}", f"--work-tree={folder}", *git.options))
+    if own == git("rev-parse", "--absolute-git-dir") or scratch("branch", "--show-current"):
+        raise AvgfixError(f"git takes the temporary work tree for {git.folder}. Is `git` a script that names it?")
+    return scratch
+
+
+def _remove(git: Git, receipt: Path) -> None:
+    with suppress(FileNotFoundError):
+        git.succeeds("worktree", "remove", "--force", "--force", os.fsdecode(receipt.read_bytes()))
+        receipt.unlink()

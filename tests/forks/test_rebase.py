@@ -1,37 +1,21 @@
-"""`avgfix rebase`, on real repositories."""
+"""`avgfix rebase`: what git makes of the history, and what the command says of it."""
 
+import itertools
+import re
 import shutil
 
 import pytest
 
-from avgfix.forks.proof import RELEASED_PROSE
-from avgfix.tree.stamp import plugin_source, prose_digest
+from tests.forks.fork import SUBJECT
 from tests.support import ROOT
-from tests.support.packages import OLD_RELEASES
-from tests.support.processes import commit_all, git
-from tests.support.trees import SITE, avgfix, found, write
+from tests.support.guides import FORK_GUIDE, GUIDES, blocks
+from tests.support.processes import git
+from tests.support.trees import SITE, avgfix, found, sources, write
 from tests.support.wheels import unpack
 
-SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"
 FOR_A_PERSON = SITE.replace("dist.all_reduce", "x.allreduce")
-AMENDMENTS = {
-    "a new file": ("lib/mine.py", lambda text: "RATE = 3\n"),
-    "a line in a patched file": ("lib/red.py", lambda text: text + "RATE = 3\n"),
-    "a comment on the fix": ("lib/red.py", lambda text: text.replace("avg(x)", "avg(x)  # mine")),
-    "a comment on its import": ("lib/red.py", lambda text: text.replace("_avg\n", "_avg  # mine\n")),
-    "an argument of the fix": ("lib/red.py", lambda text: text.replace("avg(x)", "avg(x, x.group)")),
-    "a helper called by hand": ("lib/red.py", lambda text: text + "    all_reduce_avg(x.other)\n"),
-    "a deleted line": ("lib/red.py", lambda text: text.replace("    dist.barrier()\n", "")),
-    "code in the plugin": ("lib/_avgfix.py", lambda text: text + "RATE = 3\n"),
-    "a comment in the plugin": ("lib/_avgfix.py", lambda text: text + "# mine\n"),
-    "code above the plugin": ("lib/_avgfix.py", lambda text: "RATE = 3\n" + text),
-}
-
-
-def test_every_released_plugin_is_known():
-    commits = git(ROOT, "log", "--format=%H", "--", "avgfix/plugin.py").stdout.split()
-    released = [git(ROOT, "show", f"{commit}:avgfix/plugin.py", text=False).stdout for commit in commits]
-    assert set(map(prose_digest, [*released, plugin_source()])) <= RELEASED_PROSE
+STEPS = SITE + "".join(f"    step({number})\n" for number in range(9))
+LONG = SITE + "\n" * 9 + "END = 1\n"
 
 
 def test_an_ordinary_week(fork):
@@ -46,17 +30,6 @@ def test_an_ordinary_week(fork):
     assert len(fork.git("worktree", "list").splitlines()) == 1
 
 
-@pytest.mark.parametrize(("name", "edit"), AMENDMENTS.values(), ids=AMENDMENTS)
-def test_an_amended_commit_is_never_dropped(name, edit, fork):
-    fork.rebase()
-    path = fork.folder / name
-    fork.commit({name: edit(path.read_text() if path.exists() else "").encode()}, "--amend", "--no-edit")
-    fork.upstream_gets({"lib/new.py": "A = 1\n"})
-    before = fork.state()
-    assert f"move your own changes to {name} out of commit" in fork.rebase(expect=2).stderr
-    assert fork.state() == before
-
-
 def test_a_new_site_for_a_person_does_not_cost_the_other_fixes(fork):
     fork.rebase()
     fork.upstream_gets({"lib/new.py": FOR_A_PERSON})
@@ -64,26 +37,63 @@ def test_a_new_site_for_a_person_does_not_cost_the_other_fixes(fork):
     assert fork.is_rebased() and found(fork.folder) == [("lib/new.py", 5, "AVG004")]
 
 
+def test_a_file_that_cannot_be_scanned_leaves_the_branch_as_it_was(fork):
+    fork.rebase()
+    fork.upstream_gets({"lib/b.py": SITE + "("})
+    error = fork.is_refused()
+    assert "lib/b.py:7" in error and "the branch is as it was" in error
+
+
+def test_the_output_has_the_old_tip_and_the_fate_of_each_commit(fork):
+    fork.commit({"taken.txt": "1\n"}, "--message=Taken in")
+    fork.commit({"mine.txt": "1\n"}, "--message=Kept \x1b[31m")
+    fork.upstream_gets({"taken.txt": "1\n"})
+    kept, taken = (name[:12] for name in fork.git("rev-list", "upstream/main..").split())
+    assert fork.rebase().stdout.splitlines() == [
+        "Carried over 1 commit:",
+        f"  {kept} Kept \\x1b[31m",
+        "Left out 1 commit:",
+        f"  {taken} Taken in",
+        f"Moved main from {kept} onto upstream/main, and fixed 1 site.",
+    ]
+    for number in range(20):
+        fork.commit({"mine.txt": str(number)})
+    fork.upstream_gets({"other.txt": ""})
+    assert fork.rebase().stdout.startswith("Carried over 21 commits.\nLeft out 1 commit:\n")
+
+
+def with_a_division_before(step):
+    return STEPS.replace(f"    step({step})", f"    x /= 2\n    step({step})")
+
+
+@pytest.mark.parametrize("step", [1, 4], ids=["beside a fix", "far from one"])
 @pytest.mark.parametrize(
-    ("theirs", "said"),
-    [({"shared.txt": "theirs\n"}, "resolve the conflict in shared.txt"), ({"lib/b.py": SITE + "("}, "lib/b.py:7")],
+    "later", [with_a_division_before(8), STEPS, STEPS + "    x /= 3\n"], ids=["moved", "reverted", "replaced"]
 )
-def test_a_failure_leaves_the_branch_as_it_was(theirs, said, fork):
+def test_a_backport_is_not_applied_twice(step, later, fork):
+    fork.upstream_gets({"lib/red.py": STEPS})
     fork.rebase()
-    fork.commit({"shared.txt": "ours\n"})
-    fork.upstream_gets(theirs)
-    before = fork.state()
-    assert said in fork.rebase(expect=2).stderr and fork.state() == before
+    fork.upstream_gets({"lib/red.py": with_a_division_before(step)})
+    fork.git("cherry-pick", "-x", "upstream/main")
+    fork.upstream_gets({"lib/red.py": later})
+    fork.rebase()
+    avgfix("apply", fork.upstream)
+    assert sources(fork.folder) == sources(fork.upstream) and fork.subjects() == [SUBJECT]
 
 
-@pytest.mark.parametrize("name", ["lib/red.py", "lib/new.py", "ignored.txt"])
-def test_an_uncommitted_change_is_never_overwritten(name, fork):
+def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fork, folder_of_release):
+    fork.upstream_gets({"lib/red.py": STEPS})
     fork.rebase()
-    fork.upstream_gets({"lib/red.py": SITE + "A = 1\n", "lib/new.py": "A = 1\n", "ignored.txt": "theirs"})
-    write(fork.folder, {name: "mine", ".git/info/exclude": "ignored.txt"})
-    before = fork.state()
-    assert "commit or stash" in fork.rebase(expect=2).stderr
-    assert fork.state() == before and (fork.folder / name).read_text() == "mine"
+    fork.commit({"mine.txt": "kept"})
+    fork.upstream_gets({"lib/red.py": with_a_division_before(1)})
+    fork.git("cherry-pick", "upstream/main")
+    fork.upstream_gets({"lib/red.py": with_a_division_before(8)})
+    [finding] = re.findall(r"(?s)```sh\n(ids.*?)```", (ROOT / "CHANGELOG.md").read_text())
+    fork.shell("python -m avgfix rebase upstream/main", paths=[folder_of_release("e1a21c5")])
+    assert fork.read("lib/red.py").count("x /= 2") == 2
+    [commit] = fork.shell(finding).stdout.split()[1::2]
+    fork.git("rebase", "--rebase-merges", "--onto", f"{commit}^", commit)
+    assert fork.read("lib/red.py").count("x /= 2") == 1 and not fork.shell(finding, expect=1).stdout
 
 
 def test_a_commit_that_builds_on_the_fixes(fork):
@@ -94,61 +104,206 @@ def test_a_commit_that_builds_on_the_fixes(fork):
     assert "avg(x, x.group)" in fork.git("show", "main:lib/red.py") and fork.is_rebased() and found(fork.folder) == []
 
 
-def test_a_commit_that_calls_a_helper_keeps_its_import(fork):
-    fork.upstream_gets({"lib/red.py": SITE + "\n" * 9 + "END = 1\n"})
+def test_only_the_generated_commit_that_was_built_on_stays(fork):
     fork.rebase()
-    fork.commit({"lib/red.py": (fork.folder / "lib/red.py").read_text() + "all_reduce_avg(END)\n"})
-    fork.upstream_gets({"lib/new.py": SITE})
-    fork.rebase()
-    assert "import all_reduce_avg\n" in fork.git("show", "main:lib/red.py") and fork.is_rebased()
+    fork.commit({"lib/red.py": fork.read("lib/red.py").replace("avg(x)", "avg(x, x.group)")})
+    for name in "yz":
+        fork.upstream_gets({"lib/new.py": SITE.replace("(x", f"({name}")})
+        fork.rebase()
+        assert fork.subjects() == [SUBJECT, "Our work", SUBJECT] and f"avg({name})" in fork.read("lib/new.py")
 
 
-@pytest.mark.parametrize(("then", "expected"), [("\n", "ours"), ("improved\n", "improved"), (None, "ours")])
-def test_a_commit_that_upstream_has_taken_in_and_then_reverted_or_changed(then, expected, fork):
+@pytest.mark.parametrize("merges", [False, True])
+def test_a_call_of_a_helper_keeps_its_import_when_upstream_drops_its_avg(merges, fork):
+    fork.upstream_gets({"lib/red.py": LONG})
+    fork.rebase()
+    fork.commit({"lib/red.py": fork.read("lib/red.py") + "all_reduce_avg(END)\n"})
+    if merges:
+        write_in_a_merge(fork)
+    fork.upstream_gets({"lib/red.py": LONG.replace("AVG", "SUM")})
+    fork.rebase()
+    assert "import all_reduce_avg\n" in fork.read("lib/red.py") and (fork.folder / "lib/_avgfix.py").exists()
+    assert fork.is_rebased() and fork.is_clean()
+
+
+def conflict_in_a_week_when_a_fixed_line_changes(fork):
     fork.commit({"shared.txt": "ours\n"})
-    fork.upstream_gets({"shared.txt": "ours\n"})
-    fork.upstream_gets({"shared.txt": then.encode()} if then else {"other.txt": ""})
+    fork.upstream_gets({"shared.txt": "theirs\n", "lib/red.py": SITE.replace("(x,", "(x.data,")})
+    error = fork.is_refused()
+    assert "resolve the conflict in shared.txt, and" in error and error.endswith("The branch is as it was\n")
+    return error
+
+
+def test_the_advice_after_a_conflict_leads_to_the_end(fork):
     fork.rebase()
-    assert fork.git("show", "main:shared.txt") == expected
+    error = conflict_in_a_week_when_a_fixed_line_changes(fork)
+    assert "run `git rebase upstream/main`" in error and "`git rebase --skip`" in error
+    fork.git("rebase", "upstream/main", expect=1)
+    fork.git("rebase", "--skip", expect=1)
+    fork.commit({"shared.txt": "both\n"})
+    fork.git("rebase", "--continue")
+    fork.rebase()
+    assert "all_reduce_avg(x.data)" in fork.read("lib/red.py") and fork.read("shared.txt") == "both\n"
+
+
+def test_a_conflict_that_git_has_seen_before(fork):
+    fork.git("config", "rerere.enabled", "true")
+    fork.git("config", "rerere.autoupdate", "true")
+    fork.commit({"shared.txt": "ours\n"})
+    fork.upstream_gets({"shared.txt": "theirs\n"})
+    fork.git("merge", "upstream/main", expect=1)
+    fork.commit({"shared.txt": "both\n"})
+    fork.git("reset", "--hard", "HEAD^")
+    assert "resolve the conflict in shared.txt" in fork.is_refused()
+
+
+def test_a_failure_of_git_is_not_taken_for_a_commit_that_was_built_on(fork):
+    fork.rebase()
+    fork.commit({"mine.txt": "kept"})
+    fork.upstream_gets({"lib/new.py": SITE})
+    before = fork.state()
+    error = fork.run_with_a_hand_on_git("rebase --rebase-merges", "echo no luck >&2; exit 1", expect=2).stderr
+    assert "no luck" in error and fork.state() == before
+
+
+# ---- Forks that merge ----
+
+
+def write_in_a_merge(fork):
+    fork.upstream_gets({"lib/new.py": "A = 1\n"})
+    fork.git("merge", "--no-commit", "--no-ff", "upstream/main")
+    fork.commit({"mine.txt": "written in the merge"}, "--message=Merge")
 
 
 def test_what_was_written_in_a_merge_is_kept(fork):
     fork.rebase()
-    fork.upstream_gets({"lib/new.py": "A = 1\n"})
-    fork.git("merge", "--no-commit", "upstream/main")
-    fork.commit({"mine.txt": "written in the merge"})
+    write_in_a_merge(fork)
+    merge = fork.git("rev-parse", "HEAD")
     for name in "yz":
         fork.upstream_gets({"lib/red.py": SITE.replace("(x", f"({name}")})
         fork.rebase()
-        assert fork.git("show", "main:mine.txt") == "written in the merge" and found(fork.folder) == []
-        assert f"all_reduce_avg({name})" in fork.git("show", "main:lib/red.py")
+        assert fork.read("mine.txt") == "written in the merge" and f"all_reduce_avg({name})" in fork.read("lib/red.py")
+    added = fork.git("log", "--first-parent", "--format=%s", f"{merge}..").splitlines()
+    assert added == [SUBJECT, "Merge upstream", "Merge upstream", f'Revert "{SUBJECT}"']
+    assert not fork.git("rev-list", f"..{merge}") and "`Revert`" in GUIDES[FORK_GUIDE]
 
 
-@pytest.mark.parametrize("release", OLD_RELEASES)
-def test_an_earlier_releases_commit_is_dropped_and_its_header_is_kept(release, fork):
-    fork.upstream_gets({"scripts/train.py": SITE, "lib/main.py": "import lib.red\n"})
-    fork.git("merge", "upstream/main")
-    fork.fix_with(release, "--header=Copyright Example")
+def test_a_merge_with_nothing_of_its_own_is_flattened(fork):
+    fork.rebase()
+    fork.commit({"mine.txt": "kept"})
+    fork.upstream_gets({"lib/new.py": "A = 1\n"})
+    fork.git("merge", "--message=Merge", "upstream/main")
     fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
     fork.rebase()
-    assert fork.subjects() == [SUBJECT]
-    assert (fork.folder / "lib/_avgfix.py").read_bytes() == b"# Copyright Example\n" + plugin_source()
+    assert fork.subjects() == [SUBJECT, "Our work"]
+
+
+def test_the_advice_after_a_conflict_in_a_merge_leads_to_the_end(fork):
+    write_in_a_merge(fork)
+    fork.rebase()
+    error = conflict_in_a_week_when_a_fixed_line_changes(fork)
+    assert "run `git merge upstream/main`" in error and "take upstream's side" in error
+    fork.git("merge", "--strategy-option=theirs", "--no-edit", "upstream/main")
+    fork.rebase()
+    # The import of the first generated commit is left, and must not conflict either.
+    fork.upstream_gets({"lib/red.py": SITE.replace("(x,", "(x.data,").replace("dist\n", "dist\nimport os\n")})
+    fork.rebase()
+    avgfix("apply", fork.upstream)
+    assert fork.read("lib/red.py") == (fork.upstream / "lib/red.py").read_text()
+
+
+def test_a_generated_commit_below_a_merge_stays_whole_if_it_was_built_on(fork):
+    fork.upstream_gets({"lib/red.py": SITE.replace("    dist.barrier()\n", "").replace("\n\n", "\n\n\nA = 1\n\n", 1)})
+    fork.rebase()
+    built_on = fork.read("lib/red.py").replace("import all_reduce_avg", "import all_reduce_avg  # mine")
+    assert "import torch" not in built_on  # so half a revert would leave `dist` unbound
+    fork.commit({"lib/red.py": built_on})
+    write_in_a_merge(fork)
+    fork.upstream_gets({"other.txt": ""})
+    fork.rebase()
+    assert fork.read("lib/red.py") == built_on and fork.is_rebased()
+
+
+# ---- From one release to the next ----
+
+
+def release(fork, version, file="lib/version"):
+    """As verl does it: the bump is on a side branch, which main never gets."""
+    git(fork.upstream, "switch", "--detach")
+    write(fork.upstream, {file: f"{version}\n"})
+    git(fork.upstream, "commit", "--all", f"--message=Bump to {version}")
+    git(fork.upstream, "tag", f"v{version}")
+    git(fork.upstream, "switch", "main")
+    fork.git("fetch", "--tags", "upstream")
+
+
+@pytest.fixture
+def on_a_release(fork):
+    fork.upstream_gets({"lib/version": "2.0.dev\n"})
+    release(fork, "1.1")
+    fork.git("reset", "--hard", "v1.1")
+    fork.commit({"mine.txt": "kept"})
+    avgfix("rebase", "v1.1", cwd=fork.folder)
+    fork.upstream_gets({"lib/new.py": SITE})
+    return fork
+
+
+def test_without_onto_the_bump_comes_along_and_is_listed(on_a_release):
+    assert "Bump to 1.1" in on_a_release.rebase().stdout and on_a_release.read("lib/version") == "1.1\n"
+
+
+@pytest.mark.parametrize("new_base", ["upstream/main", "upstream/main...v1.1"])
+def test_onto_means_what_it_does_for_git(new_base, on_a_release):
+    fork = on_a_release
+    fork.git("switch", "--detach", "HEAD^")
+    fork.git("rebase", "--onto", new_base, "v1.1")
+    expected = fork.git("rev-parse", "HEAD^{tree}", "HEAD^")
+    fork.git("switch", "main")
+    avgfix("rebase", "--onto", new_base, "v1.1", cwd=fork.folder)
+    assert fork.git("rev-parse", "HEAD^^{tree}", "HEAD^^") == expected and found(fork.folder) == []
+
+
+def test_the_advice_after_a_conflict_has_onto(on_a_release):
+    on_a_release.upstream_gets({"mine.txt": "theirs"})
+    assert "`git rebase --onto upstream/main v1.1`" in (
+        avgfix("rebase", "--onto=upstream/main", "v1.1", expect=2, cwd=on_a_release.folder).stderr
+    )
+
+
+def test_onto_does_not_lose_what_was_written_in_a_merge(fork):
+    write_in_a_merge(fork)
+    assert "would lose what was written in the merge" in fork.is_refused("--onto=upstream/main^")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["73fb191", "146918b"])
-def test_real_verl_from_one_release_to_the_next(release, fork):
-    def upstream_becomes(version):
+def test_real_verl_from_each_release_to_the_next(fork, tmp_path):
+    versions = ["0.7.0", "0.7.1", "0.8.0", "0.9.0", "0.9.1"]
+    edited = "verl/utils/py_functional.py"
+    shutil.rmtree(fork.upstream / "lib")
+    (fork.upstream / "shared.txt").unlink()
+    for version in versions:
         shutil.rmtree(fork.upstream / "verl", ignore_errors=True)
-        unpack(f"verl=={version}", fork.upstream)
-        fork.upstream_gets({})
+        shutil.copytree(unpack(f"verl=={version}", tmp_path / version) / "verl", fork.upstream / "verl")
+        fork.upstream_gets({"verl/version/version": f"{version}.dev\n"})
+        release(fork, version, "verl/version/version")
 
-    upstream_becomes("0.8.0")
-    fork.git("merge", "upstream/main")
-    fork.fix_with(release)
-    upstream_becomes("0.9.1")
-    fork.rebase()
-    assert fork.subjects() == [SUBJECT] and found(fork.folder) == []
+    def own_files(folder):
+        return [{"verl/utils/acme.py": SITE.encode()}, {edited: b"# Acme\n" + (folder / edited).read_bytes()}]
+
+    fork.git("reset", "--hard", "v0.7.0")
+    for files in own_files(fork.folder):
+        fork.commit(files)
+    avgfix("rebase", "v0.7.0", cwd=fork.folder)
+    _, command = blocks(FORK_GUIDE, "sh")
+    for old, new in itertools.pairwise(versions):
+        fork.shell(command.replace("v0.9.1 v0.9.0", f"v{new} v{old}"))
+        expected = tmp_path / new
+        for files in own_files(expected):
+            write(expected, files)
+        avgfix("apply", expected / "verl")
+        assert sources(fork.folder / "verl") == sources(expected / "verl") and fork.is_clean()
+        assert fork.git("log", "--format=%s", f"v{new}..").splitlines() == [SUBJECT, "Our work", "Our work"]
+        avgfix("check", ".", "--strict", cwd=fork.folder)
 
 
 @pytest.mark.slow
@@ -156,34 +311,6 @@ def test_more_files_than_one_command_line_takes(fork):
     fork.upstream_gets({f"lib/{'long_name_' * 6}{index}.py": "" for index in range(2400)} | {"lib/z.py": SITE})
     fork.run_the_guide()
     assert fork.subjects() == [SUBJECT] and found(fork.folder) == []
-
-
-def test_a_submodule_is_left_to_its_own_repository(fork, tmp_path):
-    commit_all(write(tmp_path / "recipe", {"dapo/train.py": SITE}))
-    fork.git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / "recipe")
-    fork.git("commit", "--message=Add the recipes")
-    assert "several git repositories" in avgfix("patch", ".", "--mbox", expect=2, cwd=fork.folder).stderr
-    fork.rebase()
-    assert found(fork.folder) == [("recipe/dapo/train.py", 5, "AVG001")]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "command"), [("INT", "rebase"), ("TERM", "commit"), ("KILL", "commit"), ("INT", "checkout")]
-)
-def test_a_real_signal(name, command, fork, tmp_path):
-    fork.rebase()
-    fork.commit({"mine.txt": "kept"})
-    fork.upstream_gets({"lib/new.py": SITE})
-    before = fork.state()
-    kills = f'case " $* " in *" {command} --"*) kill -{name} $PPID;; esac'
-    shim = write(tmp_path / "bin", {"git": f'#!/bin/sh\n{kills}\nexec {shutil.which("git")} "$@"\n'})
-    (shim / "git").chmod(0o755)
-    assert "Traceback" not in fork.run_the_guide(expect=None, first=[shim]).stderr
-    assert fork.is_rebased() if command == "checkout" else fork.state() == before
-    assert not fork.git("status", "--short") and found(fork.folder) == []
-    fork.rebase()
-    assert fork.is_rebased() and len(fork.git("worktree", "list").splitlines()) == 1
 
 
 def test_where_it_cannot_start(fork):

@@ -1,0 +1,116 @@
+"""A fork and its upstream, as real repositories."""
+
+import os
+import shutil
+import sys
+
+from tests.support.guides import FORK_GUIDE, blocks
+from tests.support.processes import commit_all, environment, git, run
+from tests.support.trees import SITE, avgfix, snapshot, write
+
+SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"
+# With this before it, root's command must heed modes too.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
+LOCAL_SUBMODULES = ("-c", "protocol.file.allow=always")
+
+
+class Fork:
+    """A clone on the branch main, and its upstream, whose package `lib` has one site."""
+
+    def __init__(self, folder, folder_of_release):
+        self.folder_of_release = folder_of_release
+        self.upstream = write(folder / "upstream", {"lib/__init__.py": "", "lib/red.py": SITE, "shared.txt": b"\n"})
+        self.folder = folder / "fork"
+        git(self.upstream, "init", "--quiet", "--initial-branch=main")
+        commit_all(self.upstream)
+        git(folder, "clone", "--quiet", "--origin=upstream", "upstream", "fork")
+
+    def become_a_linked_work_tree(self):
+        linked = self.folder.with_name("linked")
+        self.git("switch", "--quiet", "--detach")
+        self.git("worktree", "add", "--quiet", linked, "main")
+        self.folder = linked
+
+    def become_a_submodule(self):
+        outer = self.folder.with_name("outer")
+        git(self.folder.parent, "init", "--quiet", outer)
+        git(outer, *LOCAL_SUBMODULES, "submodule", "add", "--quiet", self.folder, "sub")
+        self.folder = outer / "sub"
+        self.git("remote", "add", "--fetch", "upstream", self.upstream)
+
+    def add_a_submodule(self, name, files):
+        source = write(self.upstream.with_name(f"source-of-{name}"), files)
+        commit_all(source)
+        self.git(*LOCAL_SUBMODULES, "submodule", "add", "--quiet", source, name)
+        self.git("commit", f"--message=Add {name}")
+        return self.folder / name
+
+    def git(self, *arguments, **options):
+        return git(self.folder, *arguments, **options).stdout.strip()
+
+    def read(self, name):
+        return (self.folder / name).read_text()
+
+    def commit(self, files, *flags):
+        write(self.folder, files)
+        self.git("add", "--", *files)
+        self.git("commit", "--quiet", *(flags or ["--message=Our work"]))
+
+    def upstream_gets(self, files):
+        commit_all(write(self.upstream, files))
+        self.git("fetch", "--quiet", "upstream")
+
+    def rebase(self, *flags, expect=0):
+        return avgfix("rebase", "upstream/main", *flags, expect=expect, cwd=self.folder)
+
+    def is_refused(self, *flags):
+        """See that nothing changes, and return the error."""
+        before = self.state()
+        error = self.rebase(*flags, expect=2).stderr
+        assert self.state() == before
+        return error
+
+    def shell(self, script, expect=0, first=(), before=(), **variables):
+        """Run a script that can call avgfix. `first` are folders for PATH, and `before` is a command to run it with."""
+        path = os.pathsep.join([*map(str, first), os.path.dirname(sys.executable), os.environ["PATH"]])
+        variables = environment(PATH=path, **variables)
+        return run([*before, "sh", "-c", script], expect=expect, cwd=self.folder, env=variables)
+
+    def run_the_guide(self, expect=0, **options):
+        return self.shell(blocks(FORK_GUIDE, "sh")[0], expect, **options)
+
+    def run_as_an_alias(self, expect=0):
+        return self.shell("git -c alias.weekly='!avgfix rebase upstream/main' weekly", expect)
+
+    def run_with_a_hand_on_git(self, command, action, expect=0, **options):
+        """Run a line of shell just before each git command of one kind. It may call `$GIT`, the real one."""
+        script = f"""
+            #!/bin/sh
+            GIT={shutil.which("git")}
+            case " $* " in *"{command} "*) {action};; esac
+            exec $GIT "$@"
+        """
+        shim = write(self.upstream.with_name("bin"), {"git": script})
+        (shim / "git").chmod(0o755)
+        return self.shell("exec avgfix rebase upstream/main", expect, first=[shim], **options)
+
+    def fix_with(self, release, *flags):
+        """Make the generated commit as the guide of an earlier release did."""
+        mail = self.upstream.with_name("fixes.mbox")
+        command = [sys.executable, "-m", "avgfix", "patch", ".", "--mbox", "-o", mail, *flags]
+        run(command, cwd=self.folder, env=environment(paths=[self.folder_of_release(release)]))
+        self.git("am", mail)
+
+    def state(self):
+        """Return all that a failure must leave as it was."""
+        questions = ("show-ref --head", "branch", "ls-files --stage")
+        return [snapshot(self.folder), *(self.git(*question.split()) for question in questions)]
+
+    def subjects(self):
+        return self.git("log", "--format=%s", "upstream/main..").splitlines()
+
+    def is_rebased(self):
+        return not self.git("rev-list", "..upstream/main")
+
+    def is_clean(self):
+        return not self.git("status", "--short")
