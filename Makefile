@@ -4,10 +4,12 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 UV := $(BIN)/uv pip install --quiet --python $(BIN)/python
 TORCHES ?= 2.8.0 2.9.1 2.16.0
+OLD_GIT := .cache/git-2.30
+NEW_GIT := .cache/git-2.56
 DEMO := .cache/demo
 DEMO_BIN := $(abspath .venv-demo/bin)
 
-.PHONY: demo test grpo oneccl torches quick lint types speed evidence
+.PHONY: demo test grpo oneccl new-git gits torches quick lint types speed evidence
 
 demo: .venv-demo/.ready
 	rm -rf $(DEMO)
@@ -22,7 +24,7 @@ demo: .venv-demo/.ready
 # The backend that has xccl's rules needs g++.
 test: $(VENV)/.test lint
 	$(MAKE) --no-print-directory --jobs=2 types $(VENV)/.bytecode
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large)"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large or new_git)"
 
 # Ray runs in namespaces that have only loopback, so this needs root and iproute2.
 grpo: $(VENV)/.test
@@ -31,6 +33,14 @@ grpo: $(VENV)/.test
 # Intel's own library, from PyPI. It runs in such namespaces too, and its shim needs g++.
 oneccl: $(VENV)/.test
 	$(BIN)/pytest -m oneccl
+
+# reftable, and hooks in the configuration. These two targets need micromamba.
+new-git: $(VENV)/.quick $(NEW_GIT)/bin/git
+	PATH="$(abspath $(NEW_GIT))/bin:$$PATH" $(BIN)/pytest -m new_git
+
+gits: $(VENV)/.quick $(OLD_GIT)/bin/git $(NEW_GIT)/bin/git
+	PATH="$(abspath $(OLD_GIT))/bin:$$PATH" $(BIN)/pytest -q -n 2 tests/forks -m "not new_git"
+	PATH="$(abspath $(NEW_GIT))/bin:$$PATH" $(BIN)/pytest -q -n 2 tests/forks
 
 # The oldest torch, the newest, and the one with the B60's fault, each in an environment of its own.
 # Their CUDA builds take several GB.
@@ -42,7 +52,7 @@ torches: $(TORCHES:%=.venv-torch-%/.ready)
 
 # The edit loop: no torch, no wheels, no installs.
 quick: lint
-	$(BIN)/pytest -q -n 2 -m "not slow"
+	$(BIN)/pytest -q -n 2 -m "not (slow or new_git)"
 
 lint: $(VENV)/.quick
 	$(BIN)/ruff check .
@@ -64,6 +74,9 @@ speed: $(VENV)/.benchmarks
 evidence: $(VENV)/.benchmarks .venv-torch-2.8.0/.ready
 	$(BIN)/uv pip install --quiet --python .venv-torch-2.8.0/bin/python torch==2.8.0 -r requirements/test.txt
 	$(BIN)/python -m benchmarks.evidence
+
+.cache/git-%/bin/git:
+	micromamba create --quiet --yes --prefix $(abspath .cache/git-$*) --channel conda-forge git=$*
 
 .venv-demo/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-demo
