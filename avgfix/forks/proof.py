@@ -52,7 +52,8 @@ def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> 
     handwritten = []
     other_helpers = {}
     for item in git.differences(f"{commit}^", commit):
-        if not _is_a_plain_edit_of_python(item):
+        could_be_generated = item.path in generated or os.path.basename(item.path) == f"{COPY}.py"
+        if not (could_be_generated and _is_a_plain_edit(item)):
             handwritten.append(item.path)
             continue
         before = git.output("cat-file", "blob", item.old_blob) if item.status == "M" else None
@@ -74,10 +75,10 @@ def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> 
         )
 
 
-def _is_a_plain_edit_of_python(item: Difference) -> bool:
+def _is_a_plain_edit(item: Difference) -> bool:
     is_new = (item.status, item.new_mode) == ("A", "100644")
     is_edited = item.status == "M" and item.old_mode == item.new_mode != SUBMODULE
-    return (is_new or is_edited) and item.path.endswith(".py")
+    return is_new or is_edited
 
 
 def _other_helper(path: str, after: bytes, today: bytes) -> str | None:

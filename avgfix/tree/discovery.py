@@ -18,6 +18,7 @@ from avgfix.tree.layout import (
     is_within,
     upwards,
 )
+from avgfix.tree.scripts import names_python, scripts_among
 
 SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".avgfix", ".cache", ".eggs", ".ipynb_checkpoints", ".nox", ".tox"}
 SKIPPED_FOLDERS |= {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
@@ -34,7 +35,9 @@ class Files:
     errors: list[FileError] = field(default_factory=list)
     unfollowed_links: list[str] = field(default_factory=list)
     torches: list[str] = field(default_factory=list)  # left out of a wider target
-    unparsable: list[str] = field(default_factory=list)  # notebooks, a wheel's scripts, and bytecode without source
+    unparsable: list[str] = field(
+        default_factory=list
+    )  # notebooks, a wheel's other scripts, and bytecode without source
     folders: set[str] = field(default_factory=set)  # those that were listed
     marks: list[str] = field(default_factory=list)  # of the folders of patched copies below the roots
     installed_plugin: str | None = None  # `avgfix.plugin` of the interpreter that the targets are installed for
@@ -60,7 +63,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
             files.targets.update(_walk(root, files))
         elif not os.path.exists(root):
             raise FileError(root, "no such file or folder")
-        elif _is_python_file(root):
+        elif is_python_file(root):
             files.targets.add(root)
         elif os.path.isfile(root) and _has_no_source(root):
             files.unparsable.append(root)
@@ -83,17 +86,9 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
     return files
 
 
-def _is_python_file(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    if path.endswith(".py"):
-        return True
-    try:
-        with open(path, "rb") as file:
-            first_line = file.readline(200)
-    except OSError as error:
-        raise failed_read(path, "read", error) from None
-    return first_line.startswith(b"#!") and b"python" in first_line
+def is_python_file(path: str) -> bool:
+    """Tell for a file that is named as a target, which need not be executable."""
+    return os.path.isfile(path) and (path.endswith(".py") or (not _has_no_source(path) and names_python(path)))
 
 
 def _has_no_source(path: str) -> bool:
@@ -113,6 +108,8 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
         if folder != root and is_environment(entry.name for entry in entries):
             continue
         files.folders.add(folder)
+        is_a_wheels_scripts = folder.endswith(".data/scripts")  # an installer makes them executable
+        without_suffix = []
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 if entry.name == "torch" and is_torch(entry.path):
@@ -124,12 +121,15 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
                     files.unfollowed_links.append(entry.path)
             elif not (entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path)):
                 continue  # a pipe, or a link to nothing
-            elif entry.name.endswith(".py"):
+            elif "." not in entry.name and not is_a_wheels_scripts:
+                without_suffix.append(entry.name)
+            elif entry.name.endswith(".py") or (is_a_wheels_scripts and is_python_file(entry.path)):
                 yield entry.path
-            elif _has_no_source(entry.path) or folder.endswith(".data/scripts"):
+            elif _has_no_source(entry.path) or is_a_wheels_scripts:
                 files.unparsable.append(entry.path)
             elif entry.name == LEDGER:
                 files.marks.append(entry.path)
+        yield from scripts_among(folder, without_suffix)
 
 
 def _context(files: Files, layout: Layout) -> set[str]:

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from avgfix.errors import FileError
-from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment
+from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment, is_python_file
 from avgfix.tree.layout import folder_of, upwards
+from avgfix.tree.scripts import scripts_among
 from avgfix.tree.stamp import COPY, helper_origins
 from avgfix.tree.transaction import Write, read_if_present
 
@@ -97,21 +98,23 @@ def find_homes(roots: Iterable[str]) -> set[str]:
     for root in roots:
         for folder in upwards(folder_of(root)):
             candidates.update([folder, os.path.join(folder, "verl")])
-        candidates.update(_imported_homes(root))
+        if is_python_file(root):
+            candidates.update(imported_homes(root))
         for folder, subfolders, files in os.walk(root):
             candidates.add(folder)
-            for name in files:
-                candidates.update(_imported_homes(os.path.join(folder, name)))
+            modules = [os.path.join(folder, name) for name in files if name.endswith(".py")]
+            for path in (*modules, *scripts_among(folder, [name for name in files if "." not in name])):
+                candidates.update(imported_homes(path))
             if folder != root and is_environment([*subfolders, *files]):
                 subfolders.clear()
             subfolders[:] = [name for name in subfolders if name not in SKIPPED_FOLDERS]
     return {os.path.realpath(folder) for folder in candidates if os.path.lexists(os.path.join(folder, FOLDER))}
 
 
-def _imported_homes(path: str) -> Iterator[str]:
+def imported_homes(path: str) -> Iterator[str]:
     """Yield where the packages may be whose copy a file imports. A script's undo entry is kept with that copy."""
     try:
-        data = read_if_present(path) if path.endswith(".py") else None
+        data = read_if_present(path)
     except FileError:
         return  # the scan reports such a file
     if not data or COPY.encode() not in data:

@@ -83,11 +83,18 @@ def unpack_source(path: str, folder: str) -> None:
     os.makedirs(folder)
     with _opened(path) as (_, files):
         for entry, data in files:
-            if entry.filename.endswith((".py", ".pyc", ".ipynb")) or ".data/scripts/" in entry.filename:
+            is_a_script = "." not in os.path.basename(entry.filename) and _is_executable(entry)
+            if is_a_script or entry.filename.endswith((".py", ".pyc", ".ipynb")) or ".data/scripts/" in entry.filename:
                 destination = os.path.join(folder, entry.filename)
                 os.makedirs(os.path.dirname(destination), exist_ok=True)
                 with open(destination, "xb") as file:
                     file.write(data)
+                if is_a_script:
+                    os.chmod(destination, 0o700)
+
+
+def _is_executable(entry: zipfile.ZipInfo) -> bool:
+    return bool((entry.external_attr >> 16) & stat.S_IXUSR)
 
 
 def write_patched(path: str, changed: Mapping[str, bytes], folder: str, label: str) -> str:
@@ -105,7 +112,7 @@ def write_patched(path: str, changed: Mapping[str, bytes], folder: str, label: s
         for entry, data in files:
             name = own_folders.sub(stem, entry.filename)
             contents[name] = data
-            if (entry.external_attr >> 16) & stat.S_IXUSR:
+            if _is_executable(entry):
                 executables.add(name)
     info = f"{stem}.dist-info"
     contents.update((own_folders.sub(stem, name), data) for name, data in changed.items())

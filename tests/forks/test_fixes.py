@@ -154,3 +154,11 @@ def test_an_avg_that_comes_from_a_submodule_is_fixed_in_the_fork(fork):
         fork.upstream_gets({f"week{week}.txt": ""})
         fork.rebase()
         assert "safe_all_reduce(x, op)" in fork.read("lib/timing.py") and found(fork.folder) == []
+
+
+def test_a_script_with_no_suffix_is_fixed_each_week(fork):
+    (write(fork.upstream, {"train": f"#!/usr/bin/python\nimport lib\n{SITE}"}) / "train").chmod(0o755)
+    for week in range(2):
+        fork.upstream_gets({f"week{week}.txt": ""})
+        fork.rebase()
+        assert "all_reduce_avg(x)" in fork.read("train") and fork.subjects() == [SUBJECT]

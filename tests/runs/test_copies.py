@@ -113,8 +113,18 @@ def test_a_wheel_that_was_saved_under_its_url():
     assert os.listdir("out") == ["verl-1.0+xpu.avgfix.5-py3-none-any.whl"]
 
 
-def test_a_wheels_script_is_an_error_and_its_licence_lines_get_no_note():
-    make_wheel(**{"verl-1.0.data/scripts/train": f"#!python\n{SITE}", "verl/a.py": f"# Copyright A\n{SITE}"})
+def test_a_wheels_script_is_patched():
+    make_wheel(**{"verl-1.0.data/scripts/train": f"#!python\nimport verl\n{SITE}"})
+    avgfix("apply", NAME, "--to=out")
+    [patched] = os.listdir("out")
+    with zipfile.ZipFile(f"out/{patched}") as archive:
+        [script] = [archive.read(name) for name in archive.namelist() if name.endswith(".data/scripts/train")]
+    assert script.startswith(b"#!python\n") and b"from verl._avgfix import all_reduce_avg" in script
+    avgfix("check", f"out/{patched}")
+
+
+def test_a_wheels_shell_script_is_an_error_and_its_licence_lines_get_no_note():
+    make_wheel(**{"verl-1.0.data/scripts/train": f"#!/bin/sh\n{SITE}", "verl/a.py": f"# Copyright A\n{SITE}"})
     assert "scripts/train: this may hold a site" in avgfix("apply", NAME, "--to=out", expect=2).stderr
     assert not avgfix("apply", NAME, "--to=out", "--exclude=train").stderr
 
