@@ -61,13 +61,30 @@ def in_archive(path: str, folders: tuple[str, ...]) -> FileError | None:
             for entry in archive.infolist():
                 if not (entry.filename.endswith(_CODE) and entry.filename.startswith(folders)):
                     continue
-                if entry.file_size > _MAX_UNPACKED_BYTES or _has_the_words(archive.read(entry)):
+                if entry.file_size > _MAX_UNPACKED_BYTES or _may_be_in(entry.filename, archive.read(entry)):
                     return FileError(path, _PACKED.format(entry.filename))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         return FileError(path, f"cannot read this archive on Python's path: {error}. Mend it, or use --exclude")
     except OSError as error:
         return failed_read(path, "read", error)
     return None
+
+
+def _may_be_in(name: str, data: bytes | mmap) -> bool:
+    if not _has_the_words(data):
+        return False
+    return not name.endswith(".ipynb") or _has_the_words(_code_cells(bytes(data)))
+
+
+def _code_cells(notebook: bytes) -> bytes:
+    """Outputs, prose and pictures cannot run. What does not read as a notebook counts whole."""
+    import json
+
+    try:
+        cells = [cell for cell in json.loads(notebook)["cells"] if cell.get("cell_type") not in ("markdown", "raw")]
+        return "\n".join("".join(cell["source"]) for cell in cells).encode(errors="replace")
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return notebook
 
 
 def _has_the_words(data: bytes | mmap) -> bool:
@@ -77,7 +94,7 @@ def _has_the_words(data: bytes | mmap) -> bool:
 def _may_hold_a_site(path: str) -> bool:
     try:
         with open(path, "rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
-            return _has_the_words(data)
+            return _may_be_in(path, data)
     except ValueError:  # it is empty
         return False
     except OSError:  # another user may be able to read it
