@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import _imp
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from mmap import ACCESS_READ, mmap
 
 from avgfix.analysis.torch_api import triggers
 from avgfix.errors import FileError, failed_read
+from avgfix.tree.bytecode import cache_folders
 from avgfix.tree.discovery import SKIPPED_FOLDERS, Files, is_environment, is_excluded
-from avgfix.tree.layout import is_torch
+from avgfix.tree.layout import is_torch, is_within
 from avgfix.tree.scripts import scripts_among
 
 _CODE = (".py", ".pyc", ".ipynb")
@@ -44,7 +45,7 @@ def unscanned(files: Files, exclude: Sequence[str]) -> Iterator[FileError]:
             if not is_excluded(path, exclude, files.roots) and _may_hold_a_site(path):
                 yield FileError(link, _LINKED.format(os.path.relpath(path, link)))
                 break
-    for path in _stale_bytecode(files.targets):
+    for path in _stale_bytecode(files):
         if not is_excluded(path, exclude, files.roots) and _may_hold_a_site(path):
             yield FileError(path, _STALE)
 
@@ -117,19 +118,27 @@ def _code_behind(link: str, files: Files) -> Iterator[str]:
                 yield path
 
 
-def _stale_bytecode(sources: Iterable[str]) -> Iterator[str]:
+def _stale_bytecode(files: Files) -> Iterator[str]:
     """Yield the cached bytecode that Python never compares with its source, and that is not of that source."""
-    sources = set(sources)
-    for folder in sorted({source.rpartition(os.sep)[0] for source in sources}):
-        cache = f"{folder}{os.sep}__pycache__"
-        try:
-            names = sorted(os.listdir(cache))
-        except OSError:
-            continue
-        for name in names:
-            source = f"{folder}{os.sep}{name.partition('.')[0]}.py"
-            if name.endswith(".pyc") and source in sources and _is_stale(f"{cache}{os.sep}{name}", source):
-                yield f"{cache}{os.sep}{name}"
+    for folder in sorted({source.rpartition(os.sep)[0] for source in files.targets}):
+        for cache in _caches_of(folder, files):
+            try:
+                names = sorted(os.listdir(cache))
+            except OSError:
+                continue
+            for name in names:
+                source = f"{folder}{os.sep}{name.partition('.')[0]}.py"
+                if name.endswith(".pyc") and source in files.targets and _is_stale(f"{cache}{os.sep}{name}", source):
+                    yield f"{cache}{os.sep}{name}"
+
+
+def _caches_of(folder: str, files: Files) -> list[str]:
+    """Under a prefix, Python goes by the path that it was given, which may lead through a link."""
+    caches = cache_folders(folder)
+    for real, given in files.spellings.items():
+        if is_within(folder, real):
+            caches += cache_folders(given + folder.removeprefix(real))[1:]
+    return caches
 
 
 def _is_stale(bytecode: str, source: str) -> bool:

@@ -13,6 +13,7 @@ from avgfix.tree.layout import (
     SHARED_FOLDERS,
     SITE_FOLDERS,
     Layout,
+    folder_of,
     is_project_root,
     is_torch,
     is_within,
@@ -40,6 +41,7 @@ class Files:
     )  # notebooks, a wheel's other scripts, and bytecode without source
     folders: set[str] = field(default_factory=set)  # those that were listed
     marks: list[str] = field(default_factory=list)  # of the folders of patched copies below the roots
+    spellings: dict[str, str] = field(default_factory=dict)  # of the roots' folders that were given through a link
     installed_plugin: str | None = None  # `avgfix.plugin` of the interpreter that the targets are installed for
     is_confined: bool = False  # nothing outside the roots may be written
     hashes: dict[str, int] = field(default_factory=dict)  # of the bytes that each file had when it was first parsed
@@ -58,6 +60,8 @@ def is_environment(names: Iterable[str]) -> bool:
 
 def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Files:
     files = Files([absolute(path) for path in paths])
+    given = {folder_of(os.path.abspath(path)) for path in paths}
+    files.spellings = {absolute(folder): folder for folder in sorted(given) if absolute(folder) != folder}
     for root in files.roots:
         if os.path.isdir(root):
             files.targets.update(_walk(root, files))

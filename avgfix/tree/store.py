@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from avgfix.errors import FileError
+from avgfix.tree.bytecode import cache_folders
 from avgfix.tree.change import Change
 from avgfix.tree.derived import require_its_own_source
 from avgfix.tree.discovery import discover
@@ -52,7 +53,7 @@ def _folders_written(undo: UndoRecord, records: Records) -> Iterator[str]:
     yield undo.folder
     for path in paths:
         yield os.path.dirname(path)
-        yield os.path.join(os.path.dirname(path), "__pycache__")
+        yield from cache_folders(os.path.dirname(path))
         if owner := records.owner(undo.home, path):
             yield os.path.dirname(owner.path)
 
@@ -193,11 +194,11 @@ def _list_undo_files(undo: UndoRecord, record: Record | None) -> None:
 def _with_bytecode(write: Write, home: str, records: Records) -> Iterator[Write]:
     """Put the removal of a file's bytecode before its write: Python does not check every kind for staleness."""
     folder, name = os.path.split(write.path)
-    cache = os.path.join(folder, "__pycache__")
-    stem = os.path.join(cache, name.removesuffix(".py"))
-    if not os.path.islink(cache):
-        for path in sorted(glob.glob(f"{glob.escape(stem)}.*.pyc")):
-            yield Write(path, read_if_present(path), None)
-        if owner := records.owner(home, write.path):
-            owner.drop_rows(f"{stem}.")
+    for cache in cache_folders(folder):
+        stem = os.path.join(cache, name.removesuffix(".py"))
+        if not os.path.islink(cache):
+            for path in sorted(glob.glob(f"{glob.escape(stem)}.*.pyc")):
+                yield Write(path, read_if_present(path), None)
+            if owner := records.owner(home, write.path):
+                owner.drop_rows(f"{stem}.")
     yield write

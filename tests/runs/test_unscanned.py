@@ -3,10 +3,13 @@
 import json
 import os
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 
 from tests.support.packages import Venv
+from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, write
 
 CODE = {"cell_type": "code", "source": ["!bash run.sh"], "outputs": []}
@@ -57,3 +60,32 @@ def test_a_notebook_behind_a_link_or_in_a_zip_is_read_in_the_same_way(tmp_path, 
         )
         avgfix("check", "lib", expect=code)
         avgfix("check", "--environment", "--python", venv.python, expect=code)
+
+
+@pytest.fixture
+def compile_under_a_prefix(monkeypatch):
+    """Lets Python itself choose the place."""
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", "cache")
+
+    def compile_file(path):
+        run([sys.executable, "-B", "-m", "compileall", "--invalidation-mode=unchecked-hash", os.path.abspath(path)])
+        [bytecode] = Path("cache").rglob("*.pyc")
+        return bytecode
+
+    return compile_file
+
+
+@pytest.mark.parametrize("folder", [".", "link"])
+def test_stale_bytecode_under_a_prefix_is_an_error(folder, compile_under_a_prefix, verl):
+    os.symlink(".", "link")
+    compile_under_a_prefix(f"{folder}/verl/a.py")
+    avgfix("check", f"{folder}/verl", expect=1)
+    write(verl, {"a.py": "", "sub/b.py": ""})
+    assert ".pyc: this bytecode may hold a site" in avgfix("check", f"{folder}/verl", expect=2).stderr
+
+
+def test_bytecode_under_a_prefix_goes_with_its_source(compile_under_a_prefix, verl):
+    for command in ("apply", "revert"):
+        bytecode = compile_under_a_prefix("verl/a.py")
+        avgfix(command, verl)
+        assert not bytecode.exists()
