@@ -3,6 +3,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from avgfix.analysis.findings import Action, Fix, Level
+from avgfix.analysis.project.imports import dotted_parts, package_before
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
 from avgfix.analysis.rules import vendored_guard
@@ -95,7 +96,7 @@ def _old_install(scan: Scan, path: str) -> Iterator[Hit]:
     message = f"this imports from the avgfix in {scan.display(os.path.dirname(plugin))}. It {_age(stamp.revision)}"
     for alias in module.aliases:
         statement = module.parent[alias]
-        top, inner, *_ = [*_dotted_parts(module, alias), ""]
+        top, inner, *_ = [*dotted_parts(module, alias), ""]
         if top == "avgfix" and inner in _RUNS_IN_A_JOB and not getattr(statement, "level", 0):
             yield Hit(module, statement, message, "upgrade avgfix in that environment")
 
@@ -104,11 +105,6 @@ def _age(revision: int) -> str:
     if faults := known_faults(revision):
         return f"is revision {revision}, which can give wrong numbers: {faults}"
     return f"is revision {revision}, and the current one is {current_revision()}"
-
-
-def _dotted_parts(module: Module, alias: ast.alias) -> list[str]:
-    source = getattr(module.parent[alias], "module", None) or ""
-    return [part for part in f"{source}.{alias.name}".split(".") if part]
 
 
 def _unserved(scan: Scan, module: Module, alias: ast.alias, path: str) -> Iterator[Hit]:
@@ -161,19 +157,8 @@ def lacking(resolver: Resolver, provider: Module, needs: Mapping[str, Iterable[s
 
 def _imported_copy(project: Project, module: Module, alias: ast.alias) -> str | None:
     """Return the path that an import's copy of the plugin must have, if it imports one from the tree."""
-    statement = module.parent[alias]
-    parts = _dotted_parts(module, alias)
-    if COPY not in parts:
-        return None
-    package = parts[: parts.index(COPY)]
-    folder = None
-    if level := getattr(statement, "level", 0):
-        folder = os.path.normpath(os.path.join(module.path, *[os.pardir] * level, *package))
-    elif package:
-        folder = project.locate(os.path.dirname(module.path), ".".join(package))
-    if not (folder and os.path.isdir(folder)):
-        return None
-    return os.path.join(folder, f"{COPY}.py")
+    folder = package_before(project, module, alias, COPY)
+    return folder and os.path.join(folder, f"{COPY}.py")
 
 
 def _check_copy(module: Module) -> Iterator[Hit]:
