@@ -13,7 +13,7 @@ from avgfix.tree import guard_stamp
 from avgfix.tree.stamp import fingerprint
 from tests.support import ROOT
 from tests.support.linting import RUFF
-from tests.support.packages import old_release
+from tests.support.packages import Venv, old_release
 from tests.support.processes import environment, run
 from tests.support.trees import avgfix, report, snapshot, write
 
@@ -145,3 +145,39 @@ def test_bad_places(tmp_path):
     write(tmp_path, {"acme/avgfix": "a file"})
     assert "nowhere: no such folder" in avgfix("vendor", "nowhere", expect=2).stderr
     assert "needs a real folder" in avgfix("vendor", "acme", expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from .avgfix import guard",
+        "from .avgfix.guard import install",
+        "from . import (\n    avgfix,\n)",
+        "from acme import avgfix",
+        "import acme.avgfix.guard as guard",
+    ],
+)
+@pytest.mark.parametrize("left", [{}, {"avgfix/LICENSE": (ROOT / "LICENSE").read_bytes()}])
+def test_an_import_of_a_copy_that_is_missing_as_a_whole(statement, left, tmp_path):
+    venv = Venv(tmp_path / "env")
+    venv.add("torch", {"torch/__init__.py": ""})
+    venv.add("acme", {f"acme/{name}": text for name, text in {**left, "__init__.py": f"{statement}\n"}.items()})
+    routes = [
+        [venv.site / "acme"],
+        ["--installed=acme", "--python", venv.python],
+        ["--environment", "--python", venv.python],
+    ]
+    for route in routes:
+        [finding] = report(".", *route)["findings"]
+        assert (finding["code"], finding["level"], finding["line"]) == ("FIX001", "error", 1)
+    avgfix("vendor", venv.site / "acme")
+    for route in routes:
+        avgfix("check", *route, "--strict")
+
+
+def test_an_import_of_avgfix_itself_is_not_one_of_a_copy(tmp_path):
+    files = {
+        "__init__.py": "import avgfix\n",
+        "a.py": "from . import avgfix\nfrom avgfix import guard\nimport other.avgfix\n",
+    }
+    avgfix("check", write(tmp_path / "acme", files), "--strict")

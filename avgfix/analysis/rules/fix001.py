@@ -189,10 +189,10 @@ RULE = Rule(
     "A revision that is merely older is a warning, or an error at each call that it cannot serve. `apply` refreshes "
     "an old copy, and leaves a newer one alone. An edited copy is a warning, and is never overwritten. A header, "
     "comments and reformatting are not edits. A copy that `apply --to` made is an error once its source has changed. "
-    "So is a vendor's copy of the guard that is old, is not of one release, or was made by hand.",
+    "So is a vendor's copy of the guard that is missing, is old, is not of one release, or was made by hand.",
     example="""\
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
     find=find,
-    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX, *triggers.HELPERS, vendored_guard.TRIGGER),
+    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX, *triggers.HELPERS, *vendored_guard.TRIGGERS),
 )

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import shlex
 from collections.abc import Iterator
 
 from avgfix.analysis.findings import Level
-from avgfix.analysis.project.triggers import Trigger
+from avgfix.analysis.project.imports import package_before
+from avgfix.analysis.project.triggers import NOT_PROSE, Trigger, word
 from avgfix.analysis.rules.rule import Hit, line_at
 from avgfix.analysis.rules.scan import Scan
+from avgfix.analysis.semantic.values import Namespace
+from avgfix.analysis.syntax.module import Module
 from avgfix.errors import FileError
 from avgfix.tree import guard_stamp
 from avgfix.tree.guard_stamp import GuardStamp, read_guard_stamp
 from avgfix.tree.stamp import current_revision, known_faults, read_stamp
 
-TRIGGER = Trigger(b"vg", rb"# avgfix (?:guard|plugin):")
+_STAMP = Trigger(b"vg", rb"# avgfix (?:guard|plugin):")
+_NAMES_THE_FOLDER = word(guard_stamp.FOLDER, NOT_PROSE, needle=b"vg")
+TRIGGERS = (_STAMP, _NAMES_THE_FOLDER)
 
 
 def copy_of_the_guard_around(scan: Scan, path: str) -> str | None:
@@ -34,7 +40,7 @@ def is_avgfix_itself(folder: str) -> bool:
 
 def find(scan: Scan) -> Iterator[Hit]:
     copies: dict[str, list[str]] = {}
-    for path in scan.paths(TRIGGER):
+    for path in scan.paths(_STAMP):
         if path in scan.project.files.targets and (copy := copy_of_the_guard_around(scan, path)):
             copies.setdefault(copy, []).append(path)
     for copy, paths in copies.items():
@@ -42,6 +48,32 @@ def find(scan: Scan) -> Iterator[Hit]:
             yield from _check(scan, copy, paths)
         except FileError as error:
             scan.project.fail(error)
+    for module in scan.modules(_NAMES_THE_FOLDER):
+        yield from _missing_copies(scan, module)
+
+
+def _missing_copies(scan: Scan, module: Module) -> Iterator[Hit]:
+    for alias in module.aliases:
+        package = package_before(scan.project, module, alias, guard_stamp.FOLDER)
+        if not package or _has_the_name(scan, package, alias):
+            continue
+        copy = scan.display(os.path.join(package, guard_stamp.FOLDER))
+        advice = (
+            f"run `avgfix vendor {shlex.quote(scan.display(package))}`. If this is an install or a wheel, "
+            "make its build take that folder in, with the folders below it"
+        )
+        yield Hit(
+            module, module.parent[alias], f"this imports the copy of the guard in {copy}, which is missing", advice
+        )
+
+
+def _has_the_name(scan: Scan, package: str, alias: ast.alias) -> bool:
+    """Tell whether a package has any code under the copy's name. It may also have imported avgfix itself."""
+    copy = os.path.join(package, guard_stamp.FOLDER)
+    if scan.project.file_at(copy) or guard_stamp.python_files_in(copy):
+        return True
+    init = scan.resolver.module_of(Namespace(package)) if alias.name == guard_stamp.FOLDER else None
+    return bool(init and set(scan.resolver.exports(init, alias.name)) - {alias})
 
 
 def _check(scan: Scan, copy: str, paths: list[str]) -> Iterator[Hit]:
