@@ -18,7 +18,7 @@ from avgfix.tree.layout import Layout, is_within, upwards
 from avgfix.tree.records import Record, Records
 from avgfix.tree.stamp import COPY, helper_origins, read_stamp
 from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep, uninterrupted
-from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes
+from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes, imported_homes
 
 _COPY = f"{COPY}.py"
 
@@ -117,10 +117,17 @@ def _bring_up_to_date(undo: UndoRecord, records: Records, contents: Mapping[str,
 def revert(roots: Sequence[str]) -> Reverted:
     result = Reverted([], [], [])
     with _opened(find_homes(roots)) as (undos, records):
+        # A file may be on the record of another package than its own, so all are chosen before any copy is judged.
+        originals = {
+            path: entry.original
+            for undo in undos.values()
+            for path, entry in undo.entries.items()
+            if _is_under_any(path, roots)
+        }
         writes: list[Write] = []
         for undo in undos.values():
             own_record = _own_record(undo, records)
-            for path in _chosen(undo, roots, result):
+            for path in _chosen(undo, roots, originals, result):
                 entry = undo.entries.pop(path)
                 for write in _restoration(path, entry):
                     result.paths.append(path)
@@ -134,7 +141,9 @@ def revert(roots: Sequence[str]) -> Reverted:
     return result
 
 
-def _chosen(undo: UndoRecord, roots: Sequence[str], result: Reverted) -> list[str]:
+def _chosen(
+    undo: UndoRecord, roots: Sequence[str], originals: Mapping[str, bytes | None], result: Reverted
+) -> list[str]:
     """List the files to restore. The plugin's copy goes with its last user."""
     copy = os.path.join(undo.home, _COPY)
     patched = [path for path in undo.entries if path != copy]
@@ -143,9 +152,9 @@ def _chosen(undo: UndoRecord, roots: Sequence[str], result: Reverted) -> list[st
     concerns_the_copy = bool(chosen) or _is_under_any(copy, roots)
     if not (copy in undo.entries and no_patched_file_is_left and concerns_the_copy):
         return chosen
-    users = list(_users_of_copy(undo, roots)) if undo.entries[copy].original is None else []
-    result.edited.extend(path for path in users if path in chosen)
-    result.users.extend(path for path in users if path not in chosen)
+    users = list(_users_of_copy(undo.home, roots, originals)) if undo.entries[copy].original is None else []
+    result.edited.extend(path for path in users if path in originals)
+    result.users.extend(path for path in users if path not in originals)
     return chosen if users else [*chosen, copy]
 
 
@@ -153,19 +162,28 @@ def _is_under_any(path: str, roots: Sequence[str]) -> bool:
     return any(is_within(path, root) for root in roots)
 
 
-def _users_of_copy(undo: UndoRecord, roots: Sequence[str]) -> Iterator[str]:
-    """Yield the files that will import a home's copy once its record has been played back."""
-    inside = re.compile(rb"(?m)^[^#\r\n]*(?:\._avgfix|import _avgfix)\b")
-    outside = re.compile(rb"\b%b\._avgfix\b" % re.escape(os.fsencode(os.path.basename(undo.home))))
-    parent = os.path.dirname(undo.home)
-    layout = Layout()
-    files = discover([undo.home, *(root for root in roots if is_within(root, parent))], (), layout)
+def _users_of_copy(home: str, roots: Sequence[str], originals: Mapping[str, bytes | None]) -> Iterator[str]:
+    """Yield the files that will import a home's copy once some files have their originals back."""
+    parent = os.path.dirname(home)
+    files = discover([home, *(root for root in roots if is_within(root, parent))], (), Layout())
     for path in sorted(files.targets | files.context):
-        data = undo.entries[path].original if path in undo.entries else read_if_present(path)
-        if data and b"_avgfix" in data:
-            nearest = next((folder for folder in upwards(path) if os.path.isfile(os.path.join(folder, _COPY))), None)
-            if outside.search(data) or (nearest == undo.home and inside.search(data)):
-                yield path
+        data = originals[path] if path in originals else read_if_present(path)
+        if data and COPY.encode() in data and _imports_the_copy(path, data, home):
+            yield path
+
+
+def _imports_the_copy(path: str, data: bytes, home: str) -> bool:
+    if re.search(rb"\b%b\._avgfix\b" % re.escape(os.fsencode(os.path.basename(home))), data):
+        return True
+    # From inside, the import may be relative, or give the home another name. But it may also name another home.
+    nearest = next((folder for folder in upwards(path) if os.path.isfile(os.path.join(folder, _COPY))), None)
+    others = {
+        os.fsencode(os.path.basename(folder))
+        for folder in imported_homes(path)
+        if os.path.isfile(os.path.join(folder, _COPY))
+    }
+    imports = re.findall(rb"(?m)^[^#\r\n]*?(?:(\w*)\._avgfix|import _avgfix)\b", data)
+    return nearest == home and not others.issuperset(imports)
 
 
 def _restoration(path: str, entry: Entry) -> list[Write]:

@@ -158,3 +158,19 @@ def test_an_edited_file_stays_on_record_whichever_helper_it_imports(helper, verl
     write(verl, {"a.py": f"from verl._avgfix import {helper}\n", "new.py": SITE})
     avgfix("apply", verl)
     assert "a.py" in json.loads((verl / ".avgfix/undo.json").read_text())["files"]
+
+
+@pytest.mark.parametrize("name", ["app", "test"], ids=["sorts before", "sorts after"])
+@pytest.mark.parametrize("steps", [["."], ["{}/red.py", "."], ["lib", "{}"], ["{}", "lib"]])
+def test_a_package_some_of_whose_files_import_anothers_copy(name, steps, tmp_path):
+    script = f"import lib.red\n{SITE}\n\nif __name__ == '__main__':\n    mean(1)\n"
+    write(tmp_path / name, {"__init__.py": "", "red.py": SITE, "main.py": f"import {name}.red\n", "script.py": script})
+    before = snapshot(write(tmp_path, {"pyproject.toml": "", "lib/__init__.py": "", "lib/red.py": SITE}))
+    avgfix("apply", ".")
+    assert (
+        "from lib._avgfix" in (tmp_path / name / "script.py").read_text() and (tmp_path / name / "_avgfix.py").exists()
+    )
+    for step in steps:
+        assert avgfix("revert", step.format(name)).stderr == ""
+        assert "FIX001" not in avgfix("check", ".", expect=1).stdout
+    assert snapshot(tmp_path) == before
