@@ -142,8 +142,9 @@ class Life:
         line = f"    x /= {next(self.numbers)}\n"
         step = self.chance.choice([1, 1, 5])
         self.upstream_edits(lambda text: before_step(text, step, line))
-        if succeeds(self.twin, "cherry-pick", "upstream/main"):
-            self.fork.git("cherry-pick", "upstream/main")
+        # Without -x, the twin's commit could be upstream's own, hash and all.
+        if succeeds(self.twin, "cherry-pick", "-x", "upstream/main"):
+            self.fork.git("cherry-pick", "-x", "upstream/main")
             self.backports.append(line)
         else:
             self.twin.git("cherry-pick", "--abort")
