@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress
 from avgfix.analysis.findings import Report, combined
-from avgfix.analysis.torch_api import triggers
 from avgfix.config import Options
 from avgfix.runs.run import Run, settings_of
 from avgfix.runs.surroundings import surroundings
@@ -47,12 +46,7 @@ def check_environment(installed: Installed, options: Options, progress: Progress
 
 def _check(name: str, version: str, packages: list[Package], options: Options, installed: Installed) -> Checked:
     with opened(InstalledPaths([package.path for package in packages], installed)) as targets:
-        run = Run(targets, settings_of(targets, options), may_be_empty=True)
-        if any(map(_may_reach_torch, run.files.targets)) or run.files.errors:
-            _, sites, report = run.scan()
-        else:
-            sites = []
-            report = run.report([], [])
+        _, sites, report = Run(targets, settings_of(targets, options), may_be_empty=True).scan()
 
     def packages_around(paths: Sequence[str]) -> list[Package]:
         return [package for package in packages if any(is_within(path, absolute(package.path)) for path in paths)]
@@ -110,12 +104,7 @@ def _read(path: str) -> bytes:
         with open(path, "rb", buffering=0) as file:
             return file.read()
     except OSError:
-        return b"torch.distributed"  # so that it is scanned, and the scan says why it cannot be read
-
-
-def _may_reach_torch(path: str) -> bool:
-    data = _read(path)
-    return any(trigger.is_in(data) for trigger in triggers.NEAR_TORCH)
+        return b""  # the scan has reported it
 
 
 def whole_report(results: Sequence[Checked], installed: Installed, options: Options) -> tuple[Report, Report]:

@@ -66,9 +66,9 @@ HELPERS = (
     Trigger(b"safe_", b"|".join(rb"%b\b" % collective.helper.encode() for collective in table.COLLECTIVES)),
 )
 
-# ---- Rough tests ----
+# ---- Files that are not parsed ----
 
-# For files that are not parsed: groups of words, of which one group must be there whole.
+# Groups of words, of which one group must be there whole.
 IN_ANY_FORMAT = (
     (b"ReduceOp", b"AVG"),
     (b"all_reduce", b"AVG"),
@@ -77,13 +77,4 @@ IN_ANY_FORMAT = (
     (b"c10d_functional", b"avg"),
     (b"torch.distributed", b"Partial", b"avg"),
     *((trigger.needle,) for trigger in SHARDERS.values()),
-)
-
-# A distribution that holds none of these cannot get at torch's collectives or sharders.
-NEAR_TORCH = (
-    Trigger(b"torch", rb"torch\.distributed|from torch import"),
-    word("ReduceOp"),
-    word("verl"),
-    word("avgfix"),
-    *(word(sharder.name) for sharder in table.SHARDERS if not sharder.is_common_word),
 )
