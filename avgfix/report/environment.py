@@ -68,7 +68,8 @@ def _fixing(packages: Sequence[Package], flags: Sequence[str], folder: str | Non
 
 
 def _targets(packages: Sequence[Package]) -> list[str]:
-    return [word for package in packages for word in ("--installed", package.name)]
+    names = dict.fromkeys(package.name for package in packages)
+    return [word for name in names for word in ("--installed", name)]
 
 
 def _command(verb: str, targets: Sequence[str], flags: Sequence[str]) -> str:

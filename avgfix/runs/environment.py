@@ -17,7 +17,7 @@ from avgfix.runs.targets import opened
 from avgfix.tree.discovery import absolute, discover
 from avgfix.tree.finder import Package
 from avgfix.tree.installed import EVERYTHING, Installed, InstalledPaths, ask
-from avgfix.tree.layout import Layout, is_within
+from avgfix.tree.layout import Layout, folders_of_copies, is_within
 
 _IMPORTED = re.compile(rb"(?m)^[ \t]*(?:from|import)[ \t]+(\w+)")
 
@@ -54,8 +54,9 @@ def _check(name: str, version: str, packages: list[Package], options: Options, i
     fixed_files = [fix.path for site in sites for fix in site.fixes]
     fixable = packages_around(fixed_files + [site.path for site in sites if site.fixes])
     by_hand = packages_around([site.path for site in sites if not site.fixes])
-    has_a_stale_copy = len(report.findings) > len(sites)
-    return Checked(name, version, report, fixable, packages if has_a_stale_copy else by_hand)
+    if len(report.findings) > len(sites):  # a patched copy is out of date
+        by_hand += [item for item in packages if item not in by_hand and folders_of_copies(absolute(item.path))]
+    return Checked(name, version, report, fixable, by_hand)
 
 
 def with_siblings(target: Installed, names: Sequence[str], options: Options, *, is_copied: bool = False) -> Installed:
@@ -63,9 +64,7 @@ def with_siblings(target: Installed, names: Sequence[str], options: Options, *, 
     packages = list(target.packages)
     left_behind = []
     notes = list(target.notes)
-    for sibling in target.siblings:
-        if not _check(sibling.name, sibling.version, [sibling], options, target).report.exit_code(strict=True):
-            continue
+    for sibling in _siblings_with_findings(target, options):
         can_be_taken = os.path.isdir(sibling.path) or not is_copied  # a copy cannot hold a lone module
         is_asked_for = sibling in target.named_siblings(names)
         if is_asked_for and can_be_taken:
@@ -74,10 +73,25 @@ def with_siblings(target: Installed, names: Sequence[str], options: Options, *, 
             if is_asked_for:
                 left_behind.append(sibling)
             notes.append(
-                f"{sibling.name} was left out. It is a part of {sibling.distribution} too, and has findings: "
+                f"{sibling.path if sibling.is_script else sibling.name} was left out. "
+                f"It is a part of {sibling.distribution} too, and has findings: "
                 f"see them with `avgfix check --installed {sibling.name}`"
             )
     return target._replace(packages=packages, notes=notes, left_behind=left_behind)
+
+
+def _siblings_with_findings(target: Installed, options: Options) -> list[Package]:
+    """List those that have any by themselves. If an AVG passes from one part to another, all are needed to see it."""
+
+    def report_on(*packages: Package) -> Report:
+        return _check("", "", list(packages), options, target).report
+
+    chosen = [sibling for sibling in target.siblings if report_on(sibling).exit_code(strict=True)]
+    if chosen == target.siblings:
+        return chosen
+    of_all = set(report_on(*target.packages, *target.siblings).findings)
+    is_enough = not of_all or of_all.issubset(report_on(*target.packages, *chosen).findings)
+    return chosen if is_enough else target.siblings
 
 
 def check_neighbours(target: Installed, copies: str | None, options: Options, progress: Progress) -> list[Checked]:
@@ -93,7 +107,7 @@ def check_neighbours(target: Installed, copies: str | None, options: Options, pr
     own = {package.name for package in (*target.packages, *target.siblings)}
     others = []
     for package in everything.packages:
-        if package.name.partition(".")[0] in imported and package.name not in own:
+        if package.name.partition(".")[0] in imported and package.name not in own and not package.is_script:
             others.append(package)
     results = check_environment(everything._replace(packages=others), options, progress)
     return [result for result in results if any(item.level == "error" for item in result.report.findings)]

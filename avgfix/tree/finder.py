@@ -26,12 +26,13 @@ _ONLY_IN_A_CHECKOUT = ("tests", "examples", "scripts", "docs", "setup", "build")
 
 
 class Package(NamedTuple):
-    """A package or a module. A namespace that others may share is given as its members."""
+    """A package, a module or a script. A namespace that others may share is given as its members."""
 
-    name: str  # dotted
+    name: str  # dotted. A script has no such name, and goes by its distribution's.
     path: str
     distribution: str = ""
     version: str = ""
+    is_script: bool = False
 
 
 class Distribution:
@@ -45,11 +46,18 @@ class Distribution:
         self._in_site = os.path.join(self.site, "")  # `owns` is asked about every package
         self.top_names = (metadata.read_text("top_level.txt") or "").split()
         rows = csv.reader((metadata.read_text("RECORD") or "").splitlines())
-        files = [row[0] for row in rows if row and row[0].endswith(".py")]
+        listed = [row[0] for row in rows if row]
+        files = [file for file in listed if file.endswith(".py")]
+        self._commands = [file for file in listed if file.startswith("../") and file.split("/")[-2] == "bin"]
         self.folders = {os.path.dirname(file) or file for file in files}  # a top-level module stands for itself
         origin = json.loads(metadata.read_text("direct_url.json") or "{}")
         is_editable = origin.get("dir_info", {}).get("editable")
         self.source = os.path.realpath(unquote(urlparse(origin["url"]).path)) if is_editable else ""
+
+    def scripts(self) -> list[Package]:
+        """List what it has put in bin/. Some of that may be no Python."""
+        paths = (os.path.normpath(os.path.join(os.path.realpath(self.site), file)) for file in self._commands)
+        return [Package(self.name, path, self.name, self.version, is_script=True) for path in paths]
 
     def owns(self, path: str) -> bool:
         if not path.startswith(self._in_site):
@@ -119,7 +127,7 @@ class Finder:
         return False
 
     def siblings(self, found: list[Package]) -> list[Package]:
-        """List the other packages of the distributions that these belong to."""
+        """List the other packages, and the scripts, of the distributions that these belong to."""
         siblings = []
         for owner in self.distributions:
             if not any(self._provides(owner, package) for package in found):
@@ -128,7 +136,13 @@ class Finder:
                 is_found = any(f"{other.name}.".startswith(f"{package.name}.") for other in found)
                 if self._provides(owner, package) and not is_found:
                     siblings.append(package._replace(distribution=owner.name, version=owner.version))
+            siblings += owner.scripts()
         return siblings
+
+    def scripts(self, name: str) -> list[Package]:
+        """List the scripts of a distribution or, for the name "", of all."""
+        owners = [item for item in self.distributions if normalised(name) in ("", normalised(item.name))]
+        return [script for owner in owners for script in owner.scripts()]
 
     def _top_names_of(self, distribution: Distribution) -> list[str]:
         """List the top-level names that a distribution may provide."""
@@ -273,6 +287,10 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
     finder = Finder()
     found = {name: finder.find(name) if name else finder.everything() for name in question["names"]}
     siblings = finder.siblings([package for name in question["names"] if name for package in found[name]])
+    left_out = list(finder.left_out(found[""])) if "" in found else []
+    for name, packages in found.items():
+        if not (name and packages):  # a distribution may have nothing but scripts
+            packages += finder.scripts(name)
     answer: dict[str, Any] = {
         "found": found,
         "siblings": siblings,
@@ -280,7 +298,7 @@ def _answer(question: dict[str, Any]) -> dict[str, Any]:
         "avgfix": [package.path for package in finder.named("avgfix")],
         "has_safe_path": bool(getattr(sys.flags, "safe_path", False)),
         "search_path": list(sys.path),
-        "left_out": list(finder.left_out(found[""])) if "" in found else [],
+        "left_out": left_out,
         "behind_copies": {},
     }
     if has_copies:

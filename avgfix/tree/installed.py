@@ -9,10 +9,11 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree import finder
+from avgfix.tree.discovery import is_python_file
 from avgfix.tree.finder import Package
 from avgfix.tree.layout import LEDGER
 
@@ -27,7 +28,7 @@ class Installed(NamedTuple):
 
     python: str
     packages: list[Package]
-    siblings: list[Package]  # the other packages of their distributions
+    siblings: list[Package]  # the other packages, and the scripts, of their distributions
     missing: list[str]  # the names that lead to nothing
     has_torch: bool
     has_safe_path: bool  # it keeps the working folder off its path
@@ -53,7 +54,7 @@ class Installed(NamedTuple):
             return []
         found = []
         for package in self.packages:
-            hider = _in_the_working_folder(package)
+            hider = None if package.is_script else _in_the_working_folder(package)
             if hider and not os.path.samefile(hider, package.path) and package.name not in ("torch", "avgfix"):
                 found.append(hider)
         return list(dict.fromkeys(found))
@@ -124,11 +125,11 @@ def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first:
     except ValueError:
         said = (result.stderr.decode(errors="replace").strip().splitlines() or ["it gave no answer"])[-1]
         raise AvgfixError(f"{python}: this does not work as Python 3.9 or newer: {said}") from None
-    found = answer["found"]
+    found = {name: _packages(rows) for name, rows in answer["found"].items()}
     return Installed(
         python=python,
-        packages=list(dict.fromkeys(Package(*package) for name in names for package in found[name])),
-        siblings=list(dict.fromkeys(Package(*package) for package in answer["siblings"])),
+        packages=list(dict.fromkeys(package for name in names for package in found[name])),
+        siblings=_packages(answer["siblings"]),
         missing=[name for name in names if name != EVERYTHING and not found[name]],
         has_torch=answer["has_torch"],
         has_safe_path=answer["has_safe_path"],
@@ -138,3 +139,8 @@ def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first:
         behind_copies=answer["behind_copies"],
         is_everything=EVERYTHING in names,
     )
+
+
+def _packages(rows: Iterable[Sequence[Any]]) -> list[Package]:
+    packages = dict.fromkeys(Package(*row) for row in rows)
+    return [package for package in packages if not package.is_script or is_python_file(package.path)]

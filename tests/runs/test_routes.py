@@ -1,12 +1,16 @@
 """A path, `--installed` and `--environment` are ways to name files. The same file gets the same findings by each."""
 
 import json
+import re
+import shlex
+import sys
 
 import pytest
 
 from tests.support import ROOT
-from tests.support.packages import Venv
-from tests.support.trees import SITE, marked, report, snapshot
+from tests.support.packages import Venv, make_wheel
+from tests.support.processes import environment, run
+from tests.support.trees import SITE, avgfix, marked, report, snapshot
 
 INPUTS = [*sorted((ROOT / "tests/cases").glob("[a-z]*")), *sorted((ROOT / "tests/false_cleans").glob("*.py"))]
 # None of these spells `torch.distributed`, `ReduceOp` or a sharder's name.
@@ -55,3 +59,49 @@ def test_what_cannot_be_scanned_fails_by_each_route(files, venv):
     venv.add("acme", {f"acme/{name}": text for name, text in {"__init__.py": "", **files}.items()})
     [error] = results(venv.site / "acme")
     assert results("--installed=acme", *venv.flags) == results("--environment", *venv.flags) == [error]
+
+
+def install(venv, installer, files):
+    wheel = make_wheel("verl-1.0-py3-none-any.whl", files)
+    command = ["pip", "--python", venv.python, "install"]
+    if installer == "uv":
+        command = ["uv", "pip", "install", "--no-cache", "--python", venv.python]
+    run([sys.executable, "-m", *command, "--no-index", wheel], env=environment(PYTHONPATH=""))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("package", [{"verl/__init__.py": ""}, {}], ids=["beside a package", "alone"])
+def test_the_scripts_that_an_installer_has_put_in_bin(installer, package, venv):
+    scripts = {"train": f"#!python\n{SITE}", "fit.py": SITE, "run.sh": f"#!/bin/sh\n# {SITE}"}
+    install(venv, installer, {**package, **{f"verl-1.0.data/scripts/{name}": text for name, text in scripts.items()}})
+    folder = venv.python.parent
+    before = snapshot(folder)
+    by_path = results(folder / "train", folder / "fit.py")
+    assert (
+        len(by_path) == 2
+        and results("--installed=verl", *venv.flags) == results("--environment", *venv.flags) == by_path
+    )
+    [command] = re.findall(r"avgfix (apply --.*)", avgfix("check", "--environment", *venv.flags, expect=1).stdout)
+    avgfix(*shlex.split(command))
+    avgfix("check", "--environment", *venv.flags)
+    avgfix("revert", "--installed=verl", *venv.flags)
+    assert snapshot(folder) == before
+
+
+def test_a_script_is_named_where_only_a_package_was_asked_for(venv):
+    venv.add("acme-tools", {"acme/__init__.py": "", "../../../bin/train.py": SITE})
+    assert "bin/train.py was left out" in avgfix("check", "--installed=acme", *venv.flags).stderr
+    avgfix("check", "--installed=acme-tools", *venv.flags, expect=1)
+
+
+@pytest.mark.parametrize(
+    ("source", "user"),
+    [("acme", "tools/__init__.py"), ("acme", "../../../bin/train.py"), ("tools", "acme/__init__.py")],
+)
+def test_an_avg_that_passes_from_one_part_of_a_distribution_to_another(source, user, venv):
+    constant = "import torch.distributed as dist\n\nOP = dist.ReduceOp.AVG\nprint(OP)\n"
+    use = f"import torch.distributed as dist\nfrom {source} import OP\n\ndist.all_reduce(x, OP)\n"
+    venv.add("acme", {f"{source}/__init__.py": constant, user: use})
+    [finding] = results(venv.site / source, venv.site / user)
+    assert results("--installed=acme", *venv.flags) == results("--environment", *venv.flags) == [finding]
