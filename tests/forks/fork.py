@@ -9,8 +9,6 @@ from tests.support.processes import commit_all, environment, git, run
 from tests.support.trees import SITE, avgfix, snapshot, write
 
 SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"
-# With this before it, root's command must heed modes too.
-AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
 LOCAL_SUBMODULES = ("-c", "protocol.file.allow=always")
 
 

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from tests.forks.fork import AS_A_USER, SUBJECT
-from tests.support.processes import git
+from tests.forks.fork import SUBJECT
+from tests.support.processes import AS_A_USER, git
 from tests.support.trees import SITE, write
 
 

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from avgfix.tree.stamp import plugin_source
-from tests.forks.fork import AS_A_USER, SUBJECT
-from tests.support.processes import git
+from tests.forks.fork import SUBJECT
+from tests.support.processes import AS_A_USER, git
 from tests.support.trees import SITE, avgfix, found, snapshot, sources, write
 
 THIRD_PARTY = {"third/__init__.py": "", "third/red.py": SITE}

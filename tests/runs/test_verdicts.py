@@ -15,7 +15,7 @@ from avgfix import api
 from avgfix.tree import stamp
 from tests.support import ROOT
 from tests.support.packages import OLD_RELEASES, Venv
-from tests.support.processes import git
+from tests.support.processes import AS_A_USER, AVGFIX, git, run
 from tests.support.trees import SITE, avgfix, report, snapshot, write
 
 PACKAGE = {"pkg/__init__.py": "", "pkg/red.py": SITE}
@@ -286,3 +286,10 @@ def test_an_installed_subpackage_gets_the_copy_of_its_package(venv):
     venv.add("verl", {"verl/__init__.py": "", "verl/sub/__init__.py": SITE})
     avgfix("apply", "--installed=verl.sub", *venv.flags)
     assert (venv.site / "verl/_avgfix.py").exists()
+
+
+@pytest.mark.parametrize("unreadable", ["a.py", "sub"])
+def test_a_copy_fails_if_its_source_cannot_be_read(unreadable, verl):
+    avgfix("apply", verl, "--to=copy")
+    (verl / unreadable).chmod(0)
+    assert "which cannot be read" in run([*AS_A_USER, *AVGFIX, "check", "copy"], expect=1).stdout

@@ -10,6 +10,8 @@ import sys
 from tests.support import ROOT
 
 AVGFIX = [sys.executable, "-m", "avgfix"]
+# With this before it, root's command must heed modes too.
+AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
 QUICK_IMPORTS = ROOT / "tests/support/quick_imports"
 
 
