@@ -15,7 +15,7 @@ from avgfix import api
 from avgfix.analysis.rules.registry import RULES
 from avgfix.cli import output
 from avgfix.cli.options import header_option, options_from, scan_options, target_options
-from avgfix.config import suggestion
+from avgfix.config import settings_for, suggestion
 from avgfix.errors import TREE_CHANGED, AvgfixError, printable
 from avgfix.report import text
 from avgfix.report.terminal import ProgressLine, plural
@@ -167,8 +167,15 @@ def _check_environment(python: str | None, options: api.Options, form: str, stri
     report, around = whole_report(results, installed, options)
     if form == "text":
         output.say_findings(around.findings, sys.stdout)
-        print(environment.as_text(results, installed, _flags(installed, options.helper)))
+        print(environment.as_text(results, installed, _flags(installed, options.helper), _gate_flags(options)))
     _finish_check(report, form, strict, **environment.as_json_keys(results, installed))
+
+
+def _gate_flags(options: api.Options) -> list[str]:
+    """A further --exclude would replace the patterns of the settings, so they are spelled out."""
+    exclude = options.exclude or settings_for([], options, fallback=os.getcwd()).exclude
+    lists = {"--select": options.select, "--ignore": options.ignore, "--exclude": exclude}
+    return [word for flag, values in lists.items() for value in values or () for word in (flag, value)]
 
 
 def _finish_check(report: api.Report, form: str, strict: bool, **json_keys: object) -> NoReturn:

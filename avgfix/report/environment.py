@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -30,11 +31,30 @@ def as_json_keys(results: Sequence[Checked], installed: Installed) -> dict[str, 
     return {"distributions": rows, "python": installed.python, "has_torch": installed.has_torch}
 
 
-def as_text(results: Sequence[Checked], installed: Installed, flags: Sequence[str]) -> str:
+def as_text(results: Sequence[Checked], installed: Installed, flags: Sequence[str], gate: Sequence[str]) -> str:
+    """`flags` are for each command that is printed. `gate` are those that a repeat of this check needs besides."""
     flagged = [result for result in results if result.report.findings or result.report.errors]
     checked = f"Checked {plural(len(results), 'distribution')} of {printable(installed.python)}"
     last = f"{checked}, leaving out torch and avgfix."
-    return "\n".join([*with_commands(flagged, flags), "", last]) if flagged else last
+    if not flagged:
+        return last
+    return "\n".join([*with_commands(flagged, flags), *_ways_on(flagged, [*flags, *gate]), "", last])
+
+
+def _ways_on(results: Sequence[Checked], flags: Sequence[str]) -> list[str]:
+    """An edit of somebody else's package would be gone with its next install."""
+    packages = [package for result in results for package in result.sending]
+    if not packages:
+        return []
+    excludes = [word for package in packages for word in ("--exclude", glob.escape(absolute(package.path)))]
+    return [
+        "",
+        "If such a package is not yours to edit, and the job does not use it, leave it out:",
+        _command("check", ["--environment"], [*flags, *excludes]),
+        "If the job uses it, first turn the guard on for every rank. In verl this does it, and elsewhere",
+        "`avgfix.guard.install()` does. `avgfix audit -- COMMAND` then shows whether an AVG is left:",
+        "  export VERL_USE_EXTERNAL_MODULES=avgfix.autoload",
+    ]
 
 
 def with_commands(results: Sequence[Checked], flags: Sequence[str], folder: str | None = None) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from avgfix.analysis.engine import Progress
-from avgfix.analysis.findings import Report, combined
+from avgfix.analysis.findings import Finding, Report, combined
 from avgfix.config import Options
 from avgfix.runs.run import Run, settings_of
 from avgfix.runs.surroundings import surroundings
@@ -30,6 +30,7 @@ class Checked(NamedTuple):
     report: Report
     fixable: list[Package]  # those in which `apply` has work
     by_hand: list[Package]  # and those that need a person
+    sending: list[Package]  # of those, the ones that can send AVG once `apply` has run
 
 
 def check_environment(installed: Installed, options: Options, progress: Progress) -> Iterator[Checked]:
@@ -56,7 +57,12 @@ def _check(name: str, version: str, packages: list[Package], options: Options, i
     by_hand = packages_around([site.path for site in sites if not site.fixes])
     if len(report.findings) > len(sites):  # a patched copy is out of date
         by_hand += [item for item in packages if item not in by_hand and folders_of_copies(absolute(item.path))]
-    return Checked(name, version, report, fixable, by_hand)
+    sending = packages_around([site.path for site in sites if not site.fixes and _sends_avg(site.finding)])
+    return Checked(name, version, report, fixable, by_hand, sending)
+
+
+def _sends_avg(finding: Finding) -> bool:
+    return finding.level == "error" and not finding.code.startswith("FIX")
 
 
 def with_siblings(target: Installed, names: Sequence[str], options: Options, *, is_copied: bool = False) -> Installed:

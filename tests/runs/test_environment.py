@@ -10,7 +10,9 @@ import sys
 import pytest
 
 from tests.support.packages import Venv
+from tests.support.processes import run
 from tests.support.trees import SITE, avgfix, found, report, snapshot, write
+from tests.support.wheels import wheel
 
 HARD = SITE.replace("dist.all_reduce", "x.allreduce")
 DISTRIBUTIONS = {
@@ -49,6 +51,37 @@ def test_the_summary_and_its_commands(site):
     for command in re.findall(r"avgfix (apply --.*)", output):
         avgfix(*shlex.split(command), expect=int("mega" in command))
     assert [item["code"] for item in report(".", *flags)["findings"]] == ["AVG004"]
+
+
+def follow_the_printed_commands(*flags):
+    output = avgfix("check", "--environment", *flags, expect=1).stdout
+    assert "turn the guard on" in output and "VERL_USE_EXTERNAL_MODULES=avgfix.autoload" in output
+    *others, gate = map(shlex.split, re.findall(r"(?m)^  avgfix (.*)", output))
+    for command in others:
+        avgfix(*command, expect=None)
+    assert "--environment" in gate
+    avgfix(*gate)
+    return gate
+
+
+@pytest.mark.parametrize("flags", [[], ["--exclude=old"]], ids=["in the settings", "as a flag"])
+def test_the_way_on_from_a_site_for_a_person_keeps_what_was_left_out(flags, tmp_path):
+    venv = Venv(tmp_path / "env [1]")
+    for name, files in {**DISTRIBUTIONS, "old": {"old/__init__.py": HARD}}.items():
+        venv.add(name, files)
+    if not flags:
+        write(".", {"pyproject.toml": '[tool.avgfix]\nexclude = ["old"]\n'})
+    gate = follow_the_printed_commands("--python", venv.python, *flags)
+    venv.add("later", {"later/core/__init__.py": SITE})
+    avgfix(*gate, expect=1)
+
+
+@pytest.mark.large
+def test_the_printed_commands_with_deepspeed_and_liger_kernel(venv):
+    wheels = [wheel("deepspeed==0.20.3"), wheel("liger-kernel==0.8.7")]
+    run([sys.executable, "-m", "uv", "pip", "install", "--no-cache", "--no-deps", "--python", venv.python, *wheels])
+    gate = follow_the_printed_commands("--python", venv.python)
+    assert {"deepspeed", "liger_kernel"} <= set(map(os.path.basename, gate))
 
 
 def test_installed_repeats_and_falls_back_on_the_activated_environment(site, tmp_path, monkeypatch):
