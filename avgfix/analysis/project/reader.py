@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from weakref import WeakValueDictionary
 
@@ -16,6 +16,7 @@ from avgfix.tree.stamp import COPY, PLUGIN, read_stamp
 
 _CACHED_BYTES = 8_000_000
 _PARSED_BYTES = 1_000_000  # a syntax tree is about 40 times as large as its source
+_MAX_LOADS = 3  # a file that is needed so often is kept, so none is parsed more often
 
 
 class Reader:
@@ -35,10 +36,12 @@ class Reader:
         self._stamped: dict[str, bool] = {}
         self._contents: dict[str, bytes] = {}
         self._contents_size = 0
-        # A module lives for as long as it is recent, or something refers to it.
+        # A module lives for as long as it is recent or kept, or something refers to it.
         self._modules: WeakValueDictionary[str, Module] = WeakValueDictionary()
         self._recent: OrderedDict[str, Module] = OrderedDict()
         self._recent_size = 0
+        self._loads: Counter[str] = Counter()
+        self._kept: dict[str, Module] = {}
 
     def has(self, path: str) -> bool:
         return path in self.files.targets or path in self.files.context
@@ -78,6 +81,9 @@ class Reader:
             raise self._broken[path]
         module = self._modules.get(path) or self._parse(path)
         if path not in self._recent:
+            self._loads[path] += 1
+            if self._loads[path] >= _MAX_LOADS:
+                return self._kept.setdefault(path, module)
             self._recent_size += len(module.source.data)
         self._recent[path] = module
         self._recent.move_to_end(path)

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 from avgfix.analysis.rules.scan import Scan
-from avgfix.analysis.rules.sources import sources
+from avgfix.analysis.rules.sources import sources, uses_of_the_class
 from avgfix.analysis.semantic.facts import Fact, Use
 from avgfix.analysis.semantic.flow import Flow
 from avgfix.analysis.semantic.values import UNKNOWN, Place, external_names, is_standard
@@ -30,7 +30,12 @@ class Journey:
 
 
 def journeys(scan: Scan) -> list[Journey]:
-    return [_travel(scan, Journey(place, is_known)) for place, is_known in sources(scan).items()]
+    found = [_travel(scan, Journey(place, is_known)) for place, is_known in sources(scan).items()]
+    for fact in scan.shared(uses_of_the_class):
+        if fact.is_past_a_bound and fact.held.is_sure:  # any file may pick AVG from it
+            loss = fact._replace(held=fact.held.doubted())
+            found.append(Journey(Place(fact.module, fact.node), is_known=True, losses=[loss]))
+    return found
 
 
 def _travel(scan: Scan, journey: Journey) -> Journey:

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from avgfix.analysis.rules import hidden_blocks, op_names, sources
 from avgfix.analysis.rules.averages import Journey, journeys
 from avgfix.analysis.rules.collectives import USE_HELPERS, near_a_loss, sinks
+from avgfix.analysis.rules.deferred_calls import blocks
 from avgfix.analysis.rules.operators import gets_no_avg_of_its_own
 from avgfix.analysis.rules.rule import Hit, Rule
 from avgfix.analysis.rules.scan import Scan
@@ -14,6 +15,8 @@ from avgfix.analysis.torch_api import names
 from avgfix.tree.stamp import helper_names
 
 _FOLLOW_BY_HAND = "make sure that it ends in one of the plugin's helpers, then suppress this finding"
+_LEFT_OPEN = "this leaves a coalescing block open, and very many files may call the function around it"
+_NO_AVERAGE_IN_IT = "make sure that no average runs inside that block, then suppress this finding"
 _DIVIDE = 'pass "sum", and divide the result by the group\'s size'
 
 
@@ -30,6 +33,7 @@ def find(scan: Scan) -> Iterator[Hit]:
         hits += _at_source(scan, journey)
     hits += _handed_on(scan)
     hits += (Hit(*place, hidden_blocks.MESSAGE, hidden_blocks.ADVICE) for place in hidden_blocks.hidden_helpers(scan))
+    hits += (Hit(*place, _LEFT_OPEN, _NO_AVERAGE_IN_IT) for place in scan.shared(blocks).unfollowed)
     # A loss comes last, since any other hit at its place says more.
     for journey in scan.shared(journeys):
         hits += map(_at_loss, journey.losses)

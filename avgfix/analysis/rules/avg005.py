@@ -33,10 +33,9 @@ def _averaging_calls(scan: Scan) -> Iterator[Place]:
         for sink in journey.sinks:
             if not names.functional(sink.callee):
                 yield Place(sink.module, sink.node)
-    for module in scan.modules(_HELPER_CALL):
-        for reader, node in scan.references.spelled("all_reduce_avg", module):
-            if (call := reader.call_of(node)) and any(map(names.is_helper, scan.resolver.names(reader, node))):
-                yield Place(reader, call)
+    for reader, node in scan.references.spelled_in(scan.modules(_HELPER_CALL), "all_reduce_avg"):
+        if (call := reader.call_of(node)) and any(map(names.is_helper, scan.resolver.names(reader, node))):
+            yield Place(reader, call)
 
 
 def _is_skipped_on_other_devices(module: Module, node: ast.AST) -> bool:

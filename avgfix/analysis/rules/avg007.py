@@ -7,14 +7,13 @@ from avgfix.analysis.torch_api import names, triggers
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module in scan.modules(*triggers.PREMUL_SUM):
-        for name in ("PREMUL_SUM", "_make_nccl_premul_sum"):
-            for reader, read in scan.references.spelled(name, module):
-                op = reader.call_of(read) or read
-                is_torchs = any(map(names.is_premul_sum, scan.resolver.names(reader, read)))
-                if is_torchs and not is_only_looked_at(scan.references, reader, op):
-                    message = "this makes a PREMUL_SUM, which some backends refuse or get wrong"
-                    yield Hit(reader, op, message, "multiply the tensor by the factor, and use SUM")
+    modules = scan.modules(*triggers.PREMUL_SUM)
+    for reader, read in scan.references.spelled_in(modules, "PREMUL_SUM", "_make_nccl_premul_sum"):
+        op = reader.call_of(read) or read
+        is_torchs = any(map(names.is_premul_sum, scan.resolver.names(reader, read)))
+        if is_torchs and not is_only_looked_at(scan.references, reader, op):
+            message = "this makes a PREMUL_SUM, which some backends refuse or get wrong"
+            yield Hit(reader, op, message, "multiply the tensor by the factor, and use SUM")
 
 
 RULE = Rule(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from avgfix.analysis.findings import Action, Fix
@@ -76,17 +76,15 @@ def near_a_loss(scan: Scan) -> list[Place]:
         paths = set()
         for trigger in triggers.COLLECTIVES:
             paths.update(project.holding_in(region, triggers.DISTRIBUTED, trigger))
-        for module in project.modules(sorted(paths)):
-            reads += _reads_of_collectives(scan, module)
+        reads += _reads_of_collectives(scan, project.modules(sorted(paths)))
     return reads
 
 
-def _reads_of_collectives(scan: Scan, module: Module) -> Iterator[Place]:
-    for name in names.COLLECTIVES:
-        for place in scan.references.spelled(name, module):
-            # Namesakes are dropped at once, because each place keeps its file's tree in memory.
-            if any(map(names.collective, scan.resolver.names(*place))):
-                yield place
+def _reads_of_collectives(scan: Scan, modules: Iterable[Module]) -> Iterator[Place]:
+    for place in scan.references.spelled_in(modules, *names.COLLECTIVES):
+        # Namesakes are dropped at once, because each place keeps its file's tree in memory.
+        if any(map(names.collective, scan.resolver.names(*place))):
+            yield place
 
 
 def _with_unknown_ops(scan: Scan) -> Iterator[Sink]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import arguments_of, parameters_for
+from avgfix.analysis.semantic.references import TooCommonError
 from avgfix.analysis.semantic.values import Defined, Place, class_of, in_order
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Comprehension, Function, base_of, calls_in, decorated, last_name
@@ -27,8 +28,13 @@ class InBlock(NamedTuple):
     groups: frozenset[str]  # the spellings, at this call, of the group on which a helper would see the block
 
 
+class Blocks(NamedTuple):
+    inside: list[InBlock]  # the calls that are written in one
+    unfollowed: list[Place]  # the calls that leave one open for callers that are too many to find
+
+
 def deferred_calls(scan: Scan) -> dict[ast.Call, list[InBlock]]:
-    pending = list(_written_in_blocks(scan))
+    pending = list(scan.shared(blocks).inside)
     found: dict[ast.Call, list[InBlock]] = {}
     while pending:
         deferred = pending.pop()
@@ -46,18 +52,23 @@ def _spelled(node: ast.expr | None) -> str:
     return _DEFAULT_GROUP if node is None or last_name(node) == "WORLD" else ast.unparse(node)
 
 
-def _written_in_blocks(scan: Scan) -> Iterator[InBlock]:
+def blocks(scan: Scan) -> Blocks:
     """A function that returns or yields with a block open is an opener itself, so its calls are followed too."""
+    found = Blocks([], [])
     openers = list(_openers_of_torch(scan))
     followed = set()
     while openers:
         opener = openers.pop()
         function = _function_around(opener.module, opener.call)
         inside, is_left_open = _extent(scan, opener, function)
-        yield from inside
+        found.inside.extend(inside)
         if is_left_open and isinstance(function, ast.FunctionDef) and (function, opener.groups) not in followed:
             followed.add((function, opener.groups))
-            openers += _at_its_callers(scan, opener, function)
+            try:
+                openers += _at_its_callers(scan, opener, function)
+            except TooCommonError:
+                found.unfollowed.append(Place(opener.module, opener.call))
+    return found
 
 
 def _openers_of_torch(scan: Scan) -> Iterator[InBlock]:
@@ -155,7 +166,7 @@ def _reads_of(scan: Scan, module: Module, function: ast.FunctionDef) -> Iterator
     if not owner or function.name.endswith("__"):
         yield from (place for place, _ in scan.references.readers(owner or Place(module, function)))
         return
-    for reader, read in scan.references.spelled(function.name, module, is_exported=True):
+    for reader, read in scan.references.exported(function.name, module):
         if not isinstance(read, ast.Name) and scan.references.verdicts(reader, base_of(read), owner):
             yield Place(reader, read)
 

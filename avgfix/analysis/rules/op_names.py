@@ -14,6 +14,7 @@ from avgfix.analysis.rules.torch_calls import arguments_for
 from avgfix.analysis.semantic.arguments import Argument
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.nodes import bound_name
 from avgfix.analysis.torch_api import names, triggers
 
 TRIGGERS = triggers.TAKES_OP_NAMES
@@ -33,7 +34,12 @@ def near_an_avg(scan: Scan) -> list[Place]:
     paths = scan.paths(*TRIGGERS)
     if not paths or not _has_avg_anywhere(scan, paths[0]):
         return []
-    return [place for module in scan.project.modules(paths) for place in _reads(scan, module)]
+    reads: list[Place] = []
+    imports: list[Place] = []
+    for module in scan.project.modules(paths):
+        reads += scan.references.spelled_in([module], *_names_that_no_import_binds(module))
+        imports += [Place(module, alias) for alias in _imports(module) if _binds_it(module, alias)]
+    return [*reads, *_readers_of(scan, imports)]
 
 
 def named_ops(scan: Scan) -> list[NamedOp]:
@@ -50,21 +56,35 @@ def named_ops(scan: Scan) -> list[NamedOp]:
     return list(found.values())
 
 
-def _reads(scan: Scan, module: Module) -> Iterator[Place]:
-    """Yield the reads of such functions and of their modules, also in the files that import them from this one."""
+def _imports(module: Module) -> Iterator[ast.alias]:
+    """Yield the imports of such functions, and of their modules."""
     for alias in module.aliases:
-        statement = module.parent[alias]
-        source = getattr(statement, "module", None) or "torch"
-        if not names.takes_op_by_name(f"{source}.{alias.name}"):
-            continue
-        if alias.name == "*":
-            for name in (*names.FUNCTIONAL, "Partial"):
-                yield from scan.references.spelled(name, module)
-        if alias.asname or isinstance(statement, ast.ImportFrom):
-            yield from (place for place, _ in scan.references.readers(Place(module, alias)))
-    for name in list(module.attributes):
-        if names.takes_op_by_name(f"torch.{name}"):
-            yield from scan.references.spelled(name, module)
+        source = getattr(module.parent[alias], "module", None) or "torch"
+        if names.takes_op_by_name(f"{source}.{alias.name}"):
+            yield alias
+
+
+def _binds_it(module: Module, alias: ast.alias) -> bool:
+    return alias.name != "*" and bool(alias.asname or isinstance(module.parent[alias], ast.ImportFrom))
+
+
+def _names_that_no_import_binds(module: Module) -> list[str]:
+    """List those that may come by a star import, or as an attribute."""
+    attributes = [name for name in module.attributes if names.takes_op_by_name(f"torch.{name}")]
+    has_a_star = any(alias.name == "*" for alias in _imports(module))
+    return [*names.FUNCTIONAL, "Partial", *attributes] if has_a_star else attributes
+
+
+def _readers_of(scan: Scan, imports: list[Place]) -> Iterator[Place]:
+    """Seek them all at once, since hundreds of files may import one name. A file may take it from another of these."""
+    exported = {place for place in imports if place.module.owner(place.node) is place.module.tree}
+    for place in imports:
+        if place not in exported:
+            yield from (reader for reader, _ in scan.references.readers(place))
+    starts = [(bound_name(place.node), place.module) for place in imports if place in exported]
+    for read in scan.references.exported_by_any(starts):
+        if not exported.isdisjoint(scan.resolver.definitions(*read)):
+            yield read
 
 
 def _has_avg_anywhere(scan: Scan, near: str) -> bool:

@@ -9,6 +9,7 @@ from avgfix.analysis.project.triggers import attribute
 from avgfix.analysis.rules.op_values import possible_ops
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import Argument, arguments_of, parameters_for
+from avgfix.analysis.semantic.references import TooCommonError
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import base_of, default_of, last_name, text_of
@@ -23,9 +24,14 @@ def gets_no_avg_of_its_own(scan: Scan, module: Module, op: Argument) -> bool:
     function = module.scope(parameter)
     if not isinstance(function, ast.FunctionDef) or default_of(function.args, parameter):
         return False
-    reads = [place for place, _ in scan.references.readers(Place(module, function))]
-    if operator := _registered_name(scan, module, function):
-        reads += _reads_of_operator(scan, module, operator)
+    operator = _registered_name(scan, module, function)
+    try:
+        reads = [place for place, _ in scan.references.readers(Place(module, function))]
+        if operator:
+            reads += _reads_of_operator(scan, module, operator)
+    except TooCommonError:
+        return False
+    if operator:
         return all(_passes_another_op(scan, read, function, parameter) for read in reads)
     # Its callers name torch's own function, so each is judged where it stands.
     return bool(reads) and all(_replaces_torchs_function(scan, read) for read in reads)
@@ -43,7 +49,7 @@ def _registered_name(scan: Scan, module: Module, function: ast.FunctionDef) -> s
 
 def _reads_of_operator(scan: Scan, module: Module, operator: str) -> Iterator[Place]:
     library, _, name = operator.partition("::")
-    for reader in scan.references.modules_with(module, attribute(library), attribute(name), is_limited=False):
+    for reader in scan.references.modules_naming(module, attribute(library), attribute(name)):
         for read in reader.attribute_reads(name):
             if last_name(base_of(read)) == library:
                 yield Place(reader, read)

@@ -13,6 +13,7 @@ from avgfix.analysis.rules.force_sum import Setting, State, settings
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.facts import ITERATED, Carry, Fact, Use
 from avgfix.analysis.semantic.flow import Flow
+from avgfix.analysis.semantic.references import TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Defined, Place, class_of, external_names, union
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, last_name, text_of
@@ -157,11 +158,14 @@ def _follow(scan: Scan, item: HandOn) -> HandOn:
 
 def _sources(scan: Scan) -> Iterator[tuple[Place, Provider]]:
     for name, sharder in names.SHARDERS.items():
-        for module in scan.modules(triggers.SHARDERS[name]):
-            # A file that imports a common word from this one need not hold the trigger, so it is sought from here.
-            for place in scan.references.spelled(name, module, is_exported=sharder.is_common_word):
-                if provider := _judge(scan, place):
-                    yield place, provider
+        modules = scan.modules(triggers.SHARDERS[name])
+        if sharder.is_common_word:  # a file that imports it from one of these need not hold the trigger
+            reads = scan.references.exported_by_any((name, module) for module in modules)
+        else:
+            reads = scan.references.spelled_in(modules, name)
+        for place in reads:
+            if provider := _judge(scan, place):
+                yield place, provider
     for name in names.TELLING_SHARDERS:
         for module in scan.modules(triggers.SHARDERS[name]):
             yield from _loaded_by_name(scan, module, name)
@@ -205,7 +209,11 @@ def _loaded_by_name(scan: Scan, module: Module, name: str) -> Iterator[tuple[Pla
             uses = [Place(module, string)]
             statement = module.parent[string]
             if isinstance(statement, ast.Assign) and isinstance(statement.targets[0], ast.Name):
-                uses = [place for place, _ in scan.references.readers(Place(module, statement.targets[0]))]
+                try:
+                    uses = [place for place, _ in scan.references.readers(Place(module, statement.targets[0]))]
+                except TooCommonError:  # the flow will lose it there
+                    yield Place(module, string), Provider.LIBRARY
+                    continue
             for use in uses:
                 yield from _loaded(scan, *use, is_path=text != name)
 
@@ -229,7 +237,10 @@ def _loaded(scan: Scan, module: Module, name: ast.AST, *, is_path: bool) -> Iter
         loader = module.call_of(loader) or loader
     match module.parent[loader]:
         case ast.Assign([ast.Tuple([ast.Name() as first, *_])]):  # as in `sharder, is_found = safe_import(...)`
-            yield from ((place, provider) for place, _ in scan.references.readers(Place(module, first)))
+            try:
+                yield from ((place, provider) for place, _ in scan.references.readers(Place(module, first)))
+            except TooCommonError:  # the flow will lose it there
+                yield Place(module, loader), Provider.LIBRARY
         case _:
             yield Place(module, loader), provider
 

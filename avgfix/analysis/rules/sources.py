@@ -75,18 +75,25 @@ def _code_in_strings(scan: Scan) -> Iterator[Source]:
                 yield Place(module, module.call_of(loader) or loader), True
 
 
-def _picked_from_the_class(scan: Scan) -> Iterator[Source]:
-    """Follow the ReduceOp class itself, to places such as `getattr(ops, name)`."""
+def uses_of_the_class(scan: Scan) -> list[Fact]:
+    """Follow the ReduceOp class itself."""
     flow = Flow(scan.references)
-    for module in scan.modules(*triggers.OP_ENUM):
-        for name in ("ReduceOp", "reduce_op"):
-            for place in scan.references.spelled(name, module):
-                if any(map(names.is_op_enum, scan.resolver.names(*place))):
-                    flow.add(*place)
+    for place in scan.references.spelled_in(scan.modules(*triggers.OP_ENUM), "ReduceOp", "reduce_op"):
+        if any(map(names.is_op_enum, scan.resolver.names(*place))):
+            flow.add(*place)
+    uses = []
     for fact in flow:
         if fact.attribute in _TABLE_ATTRIBUTES or fact.callee in _TABLE_MAKERS:
             flow.add(fact.module, fact.node, fact.held)
-        elif not fact.held.table and (picked := _pick(fact)):
+        else:
+            uses.append(fact)
+    return uses
+
+
+def _picked_from_the_class(scan: Scan) -> Iterator[Source]:
+    """Yield places such as `getattr(ops, name)`."""
+    for fact in scan.shared(uses_of_the_class):
+        if not fact.held.table and (picked := _pick(fact)):
             node, is_known = picked
             yield Place(fact.module, node), is_known and fact.held.is_sure
 

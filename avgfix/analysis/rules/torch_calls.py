@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.arguments import Argument, arguments_of
 from avgfix.analysis.semantic.flow import is_only_looked_at
+from avgfix.analysis.semantic.references import TooCommonError
 from avgfix.analysis.semantic.values import Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read, last_name, stores_in
@@ -52,11 +53,15 @@ def _uses(scan: Scan, reads: Iterable[Place], is_wanted: Test) -> Iterator[Place
         if not any(map(is_wanted, scan.resolver.names(module, node))):
             continue
         parent = module.parent[node]
-        further = []
+        further: list[Place] = []
         if attribute_read(parent) or isinstance(parent, ast.IfExp | ast.BoolOp):
             further = [Place(module, parent)]
         elif variables := _variables_for(module, node):
-            further = [place for name in variables for place, _ in scan.references.readers(Place(module, name))]
+            try:
+                for name in variables:
+                    further.extend(place for place, _ in scan.references.readers(Place(module, name)))
+            except TooCommonError:  # so it counts as handed on
+                yield Place(module, node)
         else:
             yield Place(module, node)
         pending += [place for place in further if place not in seen]

@@ -29,7 +29,7 @@ def forwards_behind(references: References, module: Module, callee: ast.expr) ->
 def context_readers(references: References, module: Module, receiver: ast.expr, name: str) -> list[Place] | None:
     """List the reads of what is stored as `ctx.name`. Return None if `receiver` is no context, or leaves its class."""
     owner = class_of(module, module.scope(receiver))
-    if not (owner and _is_a_plain_one(references, owner)) or references.subclasses(owner):
+    if not (owner and _is_a_plain_one(references, owner)) or references.subclasses(owner) != []:
         return None
     uses: list[ast.Name] = []
     for method in getattr(owner.node, "body", ()):

@@ -11,7 +11,7 @@ from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost,
 from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Defined, External, Instance, Place, Value, in_order
 from avgfix.analysis.syntax.module import Module
-from avgfix.analysis.syntax.nodes import Function, attribute_read, decorated, last_name, spelling, text_of
+from avgfix.analysis.syntax.nodes import Function, attribute_read, bound_name, decorated, last_name, spelling, text_of
 
 _LOOKS = re.compile(
     r"print|str|repr|format|isinstance|issubclass|len|bool|hash|hasattr|dir|any|all|callable|help|warnings\.warn"
@@ -134,10 +134,11 @@ def _into_class(
     owner = callee.place
     is_exact = isinstance(callee, Defined) and last_name(argument.callee) == getattr(owner.node, "name", None)
     names = ("__call__", "forward") if isinstance(callee, Instance) else ("__new__", "__init__")
-    classes = [owner]
-    if not is_exact:
-        classes += references.subclasses(owner)
-    for place in classes:
+    subclasses = [] if is_exact else references.subclasses(owner)
+    if subclasses is None:
+        cause = f"may be passed to any subclass of `{bound_name(owner.node)}`, which very many files use"
+        yield lost(module, argument.call, held.doubted(), cause, argument)
+    for place in [owner, *(subclasses or ())]:
         methods = [method for name in names for method in in_order(resolver.member(Instance(place), name))]
         for method in methods:
             if isinstance(method, Defined) and isinstance(method.place.node, Function):

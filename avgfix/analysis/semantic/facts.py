@@ -48,6 +48,7 @@ class Fact(NamedTuple):
     callee: str = ""  # for PASSED: the function's dotted name, if that is known
     cause: str = ""  # for LOST: words that go on from "AVG", such as "is used as a key"
     argument: Argument | None = None  # for PASSED, and for a loss in a call
+    is_past_a_bound: bool = False  # for LOST: it may go on in an ordinary way, which would cost too much to follow
 
 
 class Carry(NamedTuple):
@@ -63,6 +64,10 @@ Events = Iterator[Fact | Carry]
 
 def lost(module: Module, node: ast.AST, held: Held, cause: str, argument: Argument | None = None) -> Fact:
     return Fact(Use.LOST, module, node, held, cause=cause, argument=argument)
+
+
+def given_up(module: Module, node: ast.AST, held: Held, cause: str) -> Fact:
+    return Fact(Use.LOST, module, node, held, cause=cause, is_past_a_bound=True)
 
 
 def passed(module: Module, argument: Argument, held: Held, callee: str = "") -> Fact:

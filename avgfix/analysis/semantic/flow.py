@@ -10,10 +10,12 @@ import ast
 from collections.abc import Callable, Iterator
 
 from avgfix.analysis.semantic import calls, storage, tables
-from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost
+from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, given_up, lost
 from avgfix.analysis.semantic.references import References
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import bound_name, default_of, last_name
+
+_MAX_STEPS = 1000  # for each source. The longest flow among verl's neighbours has 60.
 
 
 class Flow:
@@ -28,9 +30,11 @@ class Flow:
         self._goes_on = goes_on
         self._pending: list[Events] = []
         self._seen: set[Carry] = set()
+        self._steps_left = 0
 
     def add(self, module: Module, node: ast.AST, held: Held = Held()) -> Flow:  # noqa: B008
         self._pending.append(iter([Carry(module, node, held)]))
+        self._steps_left += _MAX_STEPS
         return self
 
     def __iter__(self) -> Iterator[Fact]:
@@ -41,6 +45,11 @@ class Flow:
             elif isinstance(event, Fact):
                 yield event
             elif event not in self._seen:
+                if not self._steps_left:
+                    self._pending.clear()
+                    yield given_up(*event, "goes to very many places")
+                    continue
+                self._steps_left -= 1
                 self._seen.add(event)
                 if self._goes_on(event):
                     self._pending.append(_step(self._references, *event))

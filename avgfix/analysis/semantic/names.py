@@ -33,7 +33,6 @@ class Names:
         """`library_has` tells whether a star import of a library that is not at hand brings in a dotted name."""
         self.project = project
         self.library_has = library_has
-        self._open_stars: set[tuple[ast.AST, str]] = set()  # star imports can form a cycle
 
     def bindings(self, module: Module, use: ast.Name) -> list[ast.AST]:
         found = []
@@ -91,20 +90,26 @@ class Names:
         return [star for star in module.bindings.get("*", ()) if self._star_brings(module, star, name)]
 
     def _star_brings(self, module: Module, star: ast.AST, name: str) -> bool:
-        origin = self.import_source(module, star)
-        if isinstance(origin, External):
-            return self.library_has(f"{origin.name}.{name}")
-        exporter = self.module_of(origin)
-        if not exporter or (star, name) in self._open_stars:
-            return False
+        """Go through each module behind the star once: such imports can form diamonds and cycles."""
+        pending = [Place(module, star)]
+        seen = set()
+        for place in pending:  # it grows
+            origin = self.import_source(*place)
+            if isinstance(origin, External) and self.library_has(f"{origin.name}.{name}"):
+                return True
+            exporter = self.module_of(origin)
+            if not exporter or exporter in seen or not self._lets_a_star_take(exporter, name):
+                continue
+            if exporter.bindings_in(exporter.tree, name):
+                return True
+            seen.add(exporter)
+            pending += [Place(exporter, further) for further in exporter.bindings.get("*", ())]
+        return False
+
+    def _lets_a_star_take(self, exporter: Module, name: str) -> bool:
         if (listed := self.listed_in_all(exporter)) is not None and name not in listed:
             return False
-        if name.startswith("_") and name not in exporter.strings:
-            return False
-        self._open_stars.add((star, name))
-        found = bool(self.exports(exporter, name))
-        self._open_stars.remove((star, name))
-        return found
+        return not name.startswith("_") or name in exporter.strings
 
     def listed_in_all(self, module: Module) -> set[str | None] | None:
         """Return the names in `__all__`, if it is one plain list."""

@@ -1,8 +1,12 @@
-"""Searches the tree: for the readers of a variable or an attribute, for methods by name, and for subclasses."""
+"""Searches the tree: for the readers of a variable or an attribute, for methods by name, and for subclasses.
+
+Each search has a bound. Past it, it raises TooCommonError, or its answer is "maybe".
+"""
 
 from __future__ import annotations
 
 import ast
+import math
 from collections.abc import Callable, Iterable, Iterator
 
 from avgfix.analysis.project.project import Project, stem_of
@@ -28,7 +32,9 @@ from avgfix.analysis.syntax.nodes import Function, base_of, bound_name, decorate
 Reader = tuple[Place, bool]  # a read, and whether it surely is of the thing sought
 
 _COMMON = 40  # files. A name that more of them use would cost too much to follow.
+_WIDESPREAD = 400  # files, for a global's name. Imports say which global a file means, so a search is worth more.
 _FEW = 5  # files, which are parsed without a second look
+_MAX_STEPS_BACK = 3  # from a use to where its object was made
 
 
 class TooCommonError(Exception):
@@ -42,42 +48,62 @@ class References:
         self.project = project
         self.resolver = Resolver(project, library_has)
 
-    def modules_with(self, near: Module, *triggers: Trigger, is_limited: bool = True) -> Iterator[Module]:
+    def modules_with(self, near: Module, *triggers: Trigger, limit: float = _COMMON) -> Iterator[Module]:
         """Yield a module, and then the others around it that hold the triggers."""
         paths = [path for path in self.project.holding(near.path, *triggers) if path != near.path]
         yield near
-        if is_limited and len(paths) > _COMMON:
+        if len(paths) > limit:
             raise TooCommonError
         yield from self.project.modules(paths)
 
+    def modules_naming(self, near: Module, *triggers: Trigger) -> Iterator[Module]:
+        """The same, for the name of a global or of a module."""
+        return self.modules_with(near, *triggers, limit=_WIDESPREAD)
+
     # Variables
 
-    def spelled(self, name: str, module: Module, *, is_exported: bool = False) -> Iterator[Place]:
-        """Yield each read of a name, or of one that an import gives it. An exported one is sought in other files."""
-        region = self.project.layout.region
-        pending = [(name, module, is_exported)]
-        seen = set()
-        while pending:
-            name, near, everywhere = pending.pop()
-            readers = self._modules_that_may_take(name, near) if everywhere else [near]
-            for reader in readers:
-                if (name, reader.path, everywhere) in seen:
-                    continue
-                seen.add((name, reader.path, everywhere))
-                for node in (*reader.loads.get(name, ()), *reader.attribute_reads(name)):
-                    yield Place(reader, node)
-                for alias in reader.aliases:
-                    if alias.name == name and isinstance(reader.parent[alias], ast.ImportFrom):
-                        is_visible = not isinstance(reader.owner(alias), Function)
-                        leaves_region = everywhere and is_visible and region(reader.path) != region(near.path)
-                        if bound_name(alias) != name or leaves_region:
-                            pending.append((bound_name(alias), reader, is_visible))
+    def spelled_in(self, modules: Iterable[Module], *names: str) -> Iterator[Place]:
+        """Yield each read of torch's names in some files. If an import renames one, seek that in other files too.
 
-    def _modules_that_may_take(self, name: str, near: Module) -> Iterable[Module]:
+        No site may be missed here, so the bound is that a file is read once for each name.
+        """
+        return self._reads(((name, module, False) for module in modules for name in names), math.inf)
+
+    def exported_by_any(self, exports: Iterable[tuple[str, Module]]) -> Iterator[Place]:
+        """The same, for names of torch's that other files may take from these."""
+        return self._reads(((name, module, True) for name, module in exports), math.inf)
+
+    def exported(self, name: str, module: Module, limit: float = _WIDESPREAD) -> Iterator[Place]:
+        """The same, for one of the tree's own names."""
+        return self._reads([(name, module, True)], limit)
+
+    def _reads(self, starts: Iterable[tuple[str, Module, bool]], limit: float) -> Iterator[Place]:
+        """Each start has a name, a file, and whether to seek the name in other files."""
+        region = self.project.layout.region
+        seen = set()
+        searched = set()
+        for start in starts:
+            pending = [start]
+            while pending:
+                name, near, everywhere = pending.pop()
+                readers: Iterable[Module] = [near]
+                if everywhere and (name, region(near.path)) not in searched:
+                    searched.add((name, region(near.path)))
+                    readers = self._modules_that_may_take(name, near, limit)
+                for reader in readers:
+                    if (name, reader.path, everywhere) in seen:
+                        continue
+                    seen.add((name, reader.path, everywhere))
+                    for node in (*reader.loads.get(name, ()), *reader.attribute_reads(name)):
+                        yield Place(reader, node)
+                    leaves_region = everywhere and region(reader.path) != region(near.path)
+                    pending += _handed_on_by(reader, name, leaves_region)
+
+    def _modules_that_may_take(self, name: str, near: Module, limit: float) -> Iterable[Module]:
         triggers = [word(name, NOT_PROSE)]
         if len(self.project.holding(near.path, *triggers)) > _FEW:
             triggers.append(taken_from_elsewhere(name))
-        return self.modules_with(near, *triggers, is_limited=False)
+        return self.modules_with(near, *triggers, limit=limit)
 
     def readers(self, binding: Place) -> Iterator[Reader]:
         """Yield the names, and modules' attributes, that can read what a binding sets."""
@@ -89,7 +115,7 @@ class References:
                 if node in self.resolver.bindings(module, use):
                     yield Place(module, use), True
             return
-        for place in self.spelled(name, module, is_exported=True):
+        for place in self.exported(name, module):
             if binding in self.resolver.definitions(*place):
                 yield place, True
             elif self._may_read_unseen(place, binding):
@@ -108,17 +134,26 @@ class References:
 
     # Objects
 
-    def subclasses(self, owner: Place) -> list[Place]:
+    def subclasses(self, owner: Place) -> list[Place] | None:
+        """Return None if there are very many, or if very many files use the name of one."""
         if (owner.node, "subclasses") not in owner.module.memo:
-            found = [owner]
-            for parent in found:
-                for module, node in self.spelled(bound_name(parent.node), parent.module, is_exported=True):
-                    child = Place(module, module.statement(node))
-                    if child not in found and parent in self.resolver.lineage(child):
-                        found.append(child)
-            owner.module.memo[owner.node, "subclasses"] = found[1:]
-        subclasses: list[Place] = owner.module.memo[owner.node, "subclasses"]
+            try:
+                owner.module.memo[owner.node, "subclasses"] = self._search_for_subclasses(owner)
+            except TooCommonError:
+                owner.module.memo[owner.node, "subclasses"] = None
+        subclasses: list[Place] | None = owner.module.memo[owner.node, "subclasses"]
         return subclasses
+
+    def _search_for_subclasses(self, owner: Place) -> list[Place]:
+        found = [owner]
+        for parent in found:  # it grows
+            for module, node in self.exported(bound_name(parent.node), parent.module, _COMMON):
+                child = Place(module, module.statement(node))
+                if child not in found and parent in self.resolver.lineage(child):
+                    found.append(child)
+                if len(found) > _COMMON:
+                    raise TooCommonError
+        return found[1:]
 
     def _is_instance(self, value: Value, owner: Place | None) -> bool | None:
         """Tell whether an object is of the owner's class, or of one that shares instances with it. None is maybe."""
@@ -132,7 +167,8 @@ class References:
             return None
         if owner in self.resolver.lineage(value.place) or value.place in self.resolver.lineage(owner):
             return True
-        if any(value.place in self.resolver.lineage(child) for child in self.subclasses(owner)):
+        subclasses = self.subclasses(owner)
+        if subclasses is None or any(value.place in self.resolver.lineage(child) for child in subclasses):
             return None
         return False
 
@@ -154,8 +190,11 @@ class References:
         found: list[Values] = []
         if name.startswith("__"):  # every class has some of these, so go by the object's relatives
             classes = [value.place for value in self.resolver.values(near, receiver) if isinstance(value, Instance)]
-            relatives = [relative for owner in classes for relative in self.subclasses(owner)]
-            return union(self.resolver.member(Instance(relative), name) for relative in relatives) - UNKNOWN
+            for owner in classes:
+                if (relatives := self.subclasses(owner)) is None:
+                    raise TooCommonError
+                found += [self.resolver.member(Instance(relative), name) for relative in relatives]
+            return union(found) - UNKNOWN
         for module in self.modules_with(near, member(name)):
             for binding in module.bindings.get(name, ()):
                 owner = Place(module, module.owner(binding))
@@ -167,18 +206,27 @@ class References:
                 found += [stored, frozenset(Defined(item.place, True) for item in stored if isinstance(item, Defined))]
         return union(found)
 
-    def origins(self, module: Module, node: ast.AST, depth: int = 3) -> Values:
+    def origins(self, module: Module, node: ast.AST) -> Values:
         """Return an expression's values and, as far as a short search shows, what is passed or stored there.
 
         What a library's call returns is an External here, though it may also be an object of the tree's.
         """
-        values = self.resolver.values(module, node) or UNKNOWN
-        if not depth or not values >= UNKNOWN:
-            return values
-        if isinstance(node, ast.Call):
-            makers = (name for name in self.resolver.names(module, node.func) if not is_standard(name))
-            return values | {External(f"{name}()") for name in makers}
-        return values | union(self.origins(*place, depth - 1) for place in self._assigned(module, node))
+        found: set[Value] = set()
+        steps_to = {Place(module, node): 0}
+        pending = list(steps_to)
+        for place in pending:  # it grows
+            values = self.resolver.values(*place) or UNKNOWN
+            found |= values
+            if steps_to[place] == _MAX_STEPS_BACK or not values >= UNKNOWN:
+                continue
+            if isinstance(place.node, ast.Call):
+                makers = self.resolver.names(place.module, place.node.func)
+                found.update(External(f"{name}()") for name in makers if not is_standard(name))
+            for earlier in self._assigned(*place):
+                if earlier not in steps_to:
+                    steps_to[earlier] = steps_to[place] + 1
+                    pending.append(earlier)
+        return frozenset(found)
 
     def _assigned(self, module: Module, node: ast.AST) -> Iterator[Place]:
         if isinstance(node, ast.Attribute):
@@ -209,3 +257,12 @@ class References:
                 for argument in arguments_of(call):
                     if parameter in parameters_for(argument, function.args, is_bound=is_bound):
                         yield Place(caller, argument.node)
+
+
+def _handed_on_by(reader: Module, name: str, leaves_region: bool) -> Iterator[tuple[str, Module, bool]]:
+    """Yield the searches that a file's imports of a name call for: under another name, or in other regions."""
+    for alias in reader.aliases:
+        if alias.name == name and isinstance(reader.parent[alias], ast.ImportFrom):
+            is_visible = not isinstance(reader.owner(alias), Function)
+            if bound_name(alias) != name or (leaves_region and is_visible):
+                yield bound_name(alias), reader, is_visible

@@ -28,7 +28,7 @@ def reflection_on_scope(references: References, module: Module, scope: ast.AST, 
         stem = word(stem_of(module.path))
         resolver = references.resolver
         on_it = rb"(?:getattr|vars)\(\s*[\w.]*%b|%b\.__dict__" % (stem.pattern, stem.pattern)
-        for reader in references.modules_with(module, stem._replace(pattern=on_it), is_limited=False):
+        for reader in references.modules_naming(module, stem._replace(pattern=on_it)):
             for subject, node in _nameless_reads(reader):
                 if module in map(resolver.module_of, resolver.values(reader, subject)):
                     yield Place(reader, node)

@@ -232,20 +232,22 @@ class Resolver(Names):
 
     def lineage(self, owner: Place) -> list[Place]:
         """List a class and those of its ancestors that are in the tree, nearest first."""
-        found = [owner]
-        for place in found:
-            found += [base for base in self._bases(place) if base not in found]
-        return found
+        return self._upwards(owner, goes_past=lambda place: True)
 
     def class_bindings(self, owner: Place, name: str) -> list[Place]:
         """List what a class's body binds to a name or, failing that, what each of its bases has."""
-        classes = [owner]
-        found = []
-        for place in classes:  # it grows
-            if own := place.module.bindings_in(place.node, name):
-                found += [Place(place.module, node) for node in own]
-            else:
-                classes += [base for base in self._bases(place) if base not in classes]
+        classes = self._upwards(owner, goes_past=lambda place: not place.module.bindings_in(place.node, name))
+        return [Place(module, binding) for module, node in classes for binding in module.bindings_in(node, name)]
+
+    def _upwards(self, owner: Place, goes_past: Callable[[Place], bool]) -> list[Place]:
+        """Visit each ancestor once."""
+        found = [owner]
+        seen = {owner}
+        for place in found:  # it grows
+            for base in self._bases(place) if goes_past(place) else ():
+                if base not in seen:
+                    seen.add(base)
+                    found.append(base)
         return found
 
     def _class_member(self, value: Defined | Instance, name: str) -> Values:

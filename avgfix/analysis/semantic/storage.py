@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from avgfix.analysis.semantic import autograd, tables
-from avgfix.analysis.semantic.facts import ITERATED, Carry, Events, Fact, Held, Use, lost
+from avgfix.analysis.semantic.facts import ITERATED, Carry, Events, Fact, Held, Use, given_up, lost
 from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.reflection import reflection_on_object, reflection_on_scope
 from avgfix.analysis.semantic.values import Defined, External, Instance, Namespace, Place, class_of, in_order
@@ -37,10 +37,13 @@ def assign(references: References, module: Module, target: ast.expr, held: Held)
 def read_variable(references: References, module: Module, binding: ast.AST, held: Held) -> Events:
     name = bound_name(binding)
     scope = module.owner(binding)
-    for reader, is_sure in references.readers(Place(module, binding)):
-        yield Carry(*reader, held.doubted(not is_sure))
-    for place in reflection_on_scope(references, module, scope, name):
-        yield lost(*place, held.doubted(), "may be read by reflection")
+    try:
+        for reader, is_sure in references.readers(Place(module, binding)):
+            yield Carry(*reader, held.doubted(not is_sure))
+        for place in reflection_on_scope(references, module, scope, name):
+            yield lost(*place, held.doubted(), "may be read by reflection")
+    except TooCommonError:
+        yield given_up(module, binding, held, f"is known as `{name}`, a name that very many files use")
     if isinstance(scope, ast.ClassDef):
         yield from set_field(references, Place(module, binding), Place(module, scope), name, held)
         if any(last_name(base).endswith(("Enum", "NamedTuple")) for base in scope.bases):
@@ -77,7 +80,7 @@ def set_field(references: References, store: Place, owner: Place | None, name: s
         for place in reflection_on_object(references, store.module, owner, name, is_method=is_method):
             yield lost(*place, held.doubted(), "may be read by reflection")
     except TooCommonError:
-        yield lost(*store, held, f"is stored as `{name}`, a name that very many files use")
+        yield given_up(*store, held, f"is stored as `{name}`, a name that very many files use")
 
 
 def give_back(references: References, module: Module, node: ast.AST, held: Held) -> Events:

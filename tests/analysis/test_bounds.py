@@ -1,0 +1,126 @@
+"""Every search has a bound, and hides no site past it. Work is counted, not timed."""
+
+import cProfile
+import pstats
+from collections import Counter
+
+import pytest
+
+from avgfix import api
+from avgfix.analysis.syntax import tree
+from tests.support.suites import write_suite
+from tests.support.trees import found, write
+
+DIST = "import torch.distributed as dist\n"
+
+
+@pytest.fixture
+def parses(monkeypatch):
+    counts = Counter()
+    original = tree.parse
+    monkeypatch.setattr(tree, "parse", lambda text, path: counts.update([path]) or original(text, path))
+    return counts
+
+
+def function_calls(folder):
+    with cProfile.Profile() as profile:
+        assert not api.scan(folder).errors
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("files", [30, 90], ids=["below the bounds", "past them"])
+def test_no_file_is_parsed_more_than_a_few_times(files, parses, tmp_path):
+    """The comments make the files too large for the cache of recent ones."""
+    write_suite(tmp_path, files, "# filler\n" * 8000)
+    reported = {path for path, *_ in found(tmp_path)}
+    assert reported >= {f"test/test_{number}.py" for number in range(0, files, 15)}  # AVG, and the tree's base
+    assert len(parses) > files and max(parses.values()) <= 3
+
+
+def test_work_grows_as_the_files_of_a_suite(tmp_path):
+    small, large = (function_calls(write_suite(tmp_path / str(files), files, "")) for files in (100, 400))
+    assert large < 4.4 * small
+
+
+def test_work_grows_as_the_diamonds_of_star_imports(tmp_path):
+    def diamonds(depth):
+        stars = "from .a{0} import *\nfrom .b{0} import *\n"
+        files = {f"{side}{level}.py": stars.format(level + 1) for level in range(depth) for side in "ab"}
+        ends = {f"a{depth}.py": DIST, f"b{depth}.py": "", "__init__.py": "from .a0 import *\nunbound.AVG\n"}
+        return write(tmp_path / f"lib{depth}", files | ends)
+
+    assert function_calls(diamonds(16)) < 3 * function_calls(diamonds(8))
+
+
+def test_work_grows_as_the_stores_of_an_attribute(tmp_path):
+    def stores(count):
+        body = "def f(a, b):\n" + "    a.peer = b.peer\n" * count + "    a.peer.op = dist.ReduceOp.AVG\n"
+        return write(tmp_path / f"lib{count}", {"__init__.py": DIST + body})
+
+    assert function_calls(stores(40)) < 5 * function_calls(stores(20))
+
+
+BASE = f"""{DIST}
+
+class Base:
+    @classmethod
+    def mean(cls, x):
+        return cls(x, dist.ReduceOp.AVG)
+
+    def __init__(self, x, op):
+        print(op)
+"""
+SUBCLASS = (
+    f"{DIST}from .base import Base\nclass Last(Base):\n    def __init__(self, x, op):\n        dist.all_reduce(x, op)\n"
+)
+
+
+@pytest.mark.parametrize(("others", "expected"), [(30, ["AVG002"]), (50, ["AVG004", "AVG002"])])
+@pytest.mark.parametrize("in_one_file", [False, True])
+def test_a_class_with_very_many_subclasses(others, expected, in_one_file, tmp_path):
+    classes = [f"from .base import Base\nclass C{number}(Base): ...\n" for number in range(others)]
+    files = (
+        {"c.py": "".join(classes)} if in_one_file else {f"c{number}.py": text for number, text in enumerate(classes)}
+    )
+    write(tmp_path / "lib", {**files, "__init__.py": "", "base.py": BASE, "last.py": SUBCLASS})
+    assert [code for *_, code in found(tmp_path)] == expected
+
+
+# Each has a global or a method `it`, a file that uses it, and the finding there.
+GLOBALS = {
+    "AVG": ("it = dist.ReduceOp.AVG\nprint(it)", "dist.all_reduce(x, it)", "AVG002"),
+    "the class of ops": ("it = dist.ReduceOp", "dist.all_reduce(x, getattr(it, name))", "AVG002"),
+    "a sharder": ("from torch.distributed.fsdp import fully_shard\nit = fully_shard", "it(model)", "FSDP001"),
+    "a sharder's path": ("it = 'torch.distributed.fsdp.fully_shard'", "locate(it)(model)", "FSDP001"),
+    "a loaded sharder": ("it, ok = load('torch.distributed.fsdp', 'fully_shard')", "it(model)", "FSDP001"),
+    "a functional collective": (
+        "import torch.distributed._functional_collectives as funcol\nit = funcol.all_reduce",
+        "it(x, 'avg', group)",
+        "AVG006",
+    ),
+    "an open block": (
+        "def it(group):\n    group._start_coalescing()",
+        "it(g)\ndist.all_reduce(x, dist.ReduceOp.AVG)",
+        "AVG004",
+    ),
+}
+
+
+@pytest.mark.parametrize(("source", "use", "code"), GLOBALS.values(), ids=GLOBALS)
+def test_a_global_whose_name_very_many_files_use(source, use, code, parses, tmp_path):
+    lib = write(
+        tmp_path / "lib", {"__init__.py": "", "a.py": f"{DIST}{source}\n", "b.py": f"{DIST}from .a import it\n{use}\n"}
+    )
+    write(lib, {f"m{number}.py": "x.it\n" for number in range(390)})
+    assert [(path, code) for path, _, code in found(tmp_path)] == [("lib/b.py", code)]
+    write(lib, {f"n{number}.py": "x.it\n" for number in range(20)})
+    parses.clear()
+    report = api.scan(lib)
+    assert any(item.path == "lib/a.py" and item.level == "error" and not item.fixable for item in report.findings)
+    assert len(parses) < 10
+
+
+def test_a_flow_that_goes_very_far(tmp_path):
+    chain = "".join(f"    op{number + 1} = op{number}\n" for number in range(1500))
+    write(tmp_path, {"m.py": f"{DIST}def f(x):\n    op0 = dist.ReduceOp.AVG\n{chain}    dist.all_reduce(x, op1500)\n"})
+    assert [code for *_, code in found(tmp_path)] == ["AVG004", "AVG002"]
