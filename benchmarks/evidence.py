@@ -148,7 +148,7 @@ def routes(lab):
     native = lab.grpo("unpatched", "gloo")
     assert native.returncode == 0 and native.weights, native.output
     labels = {"unpatched": "Unpatched", "patched": "`apply`", "hook": "The import hook", "copy": "A patched copy"}
-    labels["guard"] = "The guard alone, in the platform's constructor"
+    labels["guard"] = "The guard alone, as a hardware plugin installs it"
     rows = [(label, compared(lab.grpo(route, "oneccl"), native)) for route, label in labels.items()]
     return table(["GRPO on oneCCL", f"Beside native AVG, in {len(native.metrics)} metrics and all weights"], rows)
 

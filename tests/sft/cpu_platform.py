@@ -1,6 +1,6 @@
 """A CPU platform for verl, which loads it through VERL_USE_EXTERNAL_MODULES.
 
-TRAINING_BACKEND picks the backend. With TRAINING_GUARD, its constructor installs the guard.
+TRAINING_BACKEND picks the backend. With TRAINING_GUARD, it installs the guard as the guide for hardware plugins says.
 """
 
 import contextlib
@@ -42,7 +42,6 @@ class CpuPlatform(PlatformBase):
     is_ipc_supported = _gives(False)
     device_count = _gives(1)
     get_device_capability = _gives((None, None))
-    communication_backend_name = _gives(BACKEND)
     visible_devices_envvar = _gives("CPU_VISIBLE_DEVICES")
     ray_resource_name = _gives("CPU")
     ray_noset_envvars = _gives([])
@@ -50,11 +49,12 @@ class CpuPlatform(PlatformBase):
     set_device = synchronize = manual_seed = manual_seed_all = set_allocator_settings = _gives(None)
     empty_cache = profiler_start = profiler_stop = cudart = _gives(None)
 
-    def __init__(self):
+    def communication_backend_name(self):
         if os.environ.get("TRAINING_GUARD"):
             from avgfix import guard
 
             guard.install(BACKEND)
+        return BACKEND
 
 
 def _init_process_group(backend, _original=dist.init_process_group, **options):
