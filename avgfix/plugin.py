@@ -1,4 +1,4 @@
-# avgfix plugin: revision 5, code 7f1f3f693e6ce5ae
+# avgfix plugin: revision 6, code e93e9e17802ae68a
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -46,6 +46,7 @@ __all__ = [
 
 _T = TypeVar("_T")
 _NO_MEAN_OF_BOOL = "Cannot average a tensor of dtype torch.bool"
+_DEVICES_WITH_EVENTS = ("cuda", "xpu", "npu", "mlu", "musa")  # torch's futures can follow the streams of these
 
 _SUM: Any = None
 _AVG: Any = None
@@ -71,6 +72,7 @@ _FLOAT64 = _from_torch("float64", None)
 _TorchWork: Any = _from_torch("distributed.Work", object)
 _AutogradFunction: Any = _from_torch("autograd.Function", object)
 _is_exporting = _from_torch("compiler.is_exporting", lambda: False)
+_is_fake = _from_torch("_subclasses.fake_tensor.is_fake", lambda tensor: False)
 _is_compiling = _from_torch("compiler.is_compiling", lambda: False)
 _takes_works_as_graph_inputs = _from_torch(
     "_C._distributed_c10d._allow_inflight_collective_as_graph_input", lambda: False
@@ -427,7 +429,7 @@ def _divide_later(pending: _Sum, has_streams: bool) -> Any:
     if has_streams or _takes_works_as_graph_inputs():
         work.wait()
         pending.divide()
-        return _FinishedWork(pending.results)
+        return _DividedAlready(pending.results, work if has_streams else None)
     try:
         future = work.get_future()
     except RuntimeError:  # gloo's reduce-scatters have none
@@ -449,11 +451,15 @@ def _future_of_mean(future: Any, pending: _Sum) -> Any:
 
 def _finished_future(results: list[torch.Tensor]) -> Any:
     """Return a future that makes any stream that waits for it follow the current one."""
-    # XLA's tensors, which are functional ones, have no streams.
-    is_on_a_stream = results and not (results[0].is_cpu or torch._is_functional_tensor(results[0]))
-    future: Any = torch.futures.Future(devices=[results[0].device] if is_on_a_stream else [])
+    future: Any = torch.futures.Future(devices=[tensor.device for tensor in results[:1] if _has_events(tensor)])
     future.set_result(list(results))
     return future
+
+
+def _has_events(tensor: torch.Tensor) -> bool:
+    if _device_type(tensor) not in _DEVICES_WITH_EVENTS:
+        return False
+    return not (torch._is_functional_tensor(tensor) or _is_fake(tensor))  # these only stand for a device's tensor
 
 
 def _wait(work: Any, timeout: Any) -> None:
@@ -473,19 +479,24 @@ class _MeanWork(_TorchWork):  # type: ignore[misc]
         self.wait()
 
 
-class _FinishedWork(_MeanWork):
+class _DividedAlready(_MeanWork):
     """For a device. The division is on the caller's stream already, behind the collective."""
 
-    def __init__(self, results: list[torch.Tensor]) -> None:
+    def __init__(self, results: list[torch.Tensor], work: Any) -> None:
+        """`work` knows whether the peers have joined. It is None for a host's, which must not be waited for again."""
         super().__init__()
+        self._work = work
         self._future = _finished_future(results)
 
     def wait(self, timeout: Any = None) -> bool:
+        if timeout and self._work is not None:
+            self._work.wait(timeout)
         self._future.wait()
         return True
 
     def is_completed(self) -> bool:
-        return self.wait()  # so that whoever is told so can use the result on their own stream
+        # The wait lets whoever is told so use the result on their own stream.
+        return (self._work is None or bool(self._work.is_completed())) and self.wait()
 
     def get_future(self) -> Any:
         return self._future

@@ -32,6 +32,7 @@ RELEASED_PROSE = frozenset(
         "1db2ea736cf01986",
         "82b8891e100556b2",
         "10d6f67484e02a2a",
+        "ae2eeb8e31a82876",
     }
 )
 _COMMENT = re.compile(rb"#.*")

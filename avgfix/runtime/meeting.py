@@ -23,7 +23,7 @@ def first_copy() -> ModuleType:
             "which can give wrong numbers, and cannot share a process with this one"
         )
     ours = ModuleType(_NAME)
-    vars(ours).update(cover=server.cover, watch=server.watch, revision=5)
+    vars(ours).update(cover=server.cover, watch=server.watch, revision=6)
     first = sys.modules.setdefault(_NAME, ours)
     if hasattr(first, "revision"):
         return first

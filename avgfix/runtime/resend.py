@@ -53,7 +53,7 @@ def _with_work(call: Call, start: _Start, tensors: list[Any]) -> Any:
     # The backend's own Work will not do here: each wait on gloo's reduce-scatter writes the sum again.
     if call.is_only_waited_for:
         return _work_without_results()
-    return plugin._FinishedWork(call.results)
+    return plugin._DividedAlready(call.results, pending.work if _has_streams(call) else None)
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from avgfix.tree.stamp import fingerprint, prose_digest
 
 FOLDER = "avgfix"
 FORMAT = 1
-REVISION = 5  # it rises with any change to the guard's code, the plugin's included
+REVISION = 6  # it rises with any change to the guard's code, the plugin's included
 
 _STAMP = re.compile(
     rb"(?:^|(?<=[\r\n])|(?<=^\xef\xbb\xbf))"

@@ -131,7 +131,7 @@ def test_progress_appears_on_a_terminal_after_a_second(is_terminal, verl, monkey
 
 
 def test_version_and_help():
-    assert re.fullmatch(r"avgfix 0\.2\S* \(plugin revision 5\)\n", avgfix("--version").stdout)
+    assert re.fullmatch(r"avgfix 0\.2\S* \(plugin revision 6\)\n", avgfix("--version").stdout)
     for command in main.commands:
         assert re.search(rf"Examples?:\n\s+avgfix {command}", avgfix(command, "--help").stdout)
 

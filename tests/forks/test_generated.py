@@ -123,7 +123,7 @@ def test_the_first_release_gave_more_scripts_the_installed_plugin(fork):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("release", ["73fb191", "146918b"])
+@pytest.mark.parametrize("release", ["73fb191", "e1a21c5"])
 def test_an_earlier_releases_commit_to_real_verl(release, fork):
     def upstream_becomes(version):
         shutil.rmtree(fork.upstream / "verl", ignore_errors=True)

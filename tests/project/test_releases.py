@@ -8,9 +8,9 @@ import pytest
 from packaging.version import Version
 
 from tests.support import ROOT
-from tests.support.packages import OLD_RELEASES, Venv, commit_working_tree, old_release
+from tests.support.packages import FAULTY_RELEASES, OLD_RELEASES, Venv, commit_working_tree, make_wheel, old_release
 from tests.support.processes import commit_all, environment, git, run
-from tests.support.trees import avgfix, report, snapshot, sources, write
+from tests.support.trees import SITE, avgfix, report, snapshot, sources, write
 from tests.support.wheels import unpack
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("releases")]
@@ -76,8 +76,9 @@ def test_a_tree_that_an_earlier_release_patched_upgrades_and_reverts(commit, rev
     stock = snapshot(tree)
     run([sys.executable, "-m", "avgfix", "apply", tree], cwd=old_release(commit, tmp_path / "old"))
     [finding] = report(tree)["findings"]
-    assert (finding["code"], finding["level"]) == ("FIX001", "error")
-    assert f"is revision {revision}, which can give wrong numbers" in finding["message"]
+    level, words = ("error", "which can give wrong numbers") if commit in FAULTY_RELEASES else ("warning", "and the")
+    assert (finding["code"], finding["level"]) == ("FIX001", level)
+    assert f"is revision {revision}, {words}" in finding["message"]
     as_it_was_left = shutil.copytree(tree, tmp_path / "left/verl")
     for target in (tree, fresh):
         avgfix("apply", target, "--strict")
@@ -94,3 +95,33 @@ def test_a_copy_that_an_earlier_release_made_fails_until_it_is_made_again(commit
     assert "does not say what it was made from" in avgfix("check", "out", expect=1).stdout
     avgfix("apply", verl, "--to=out")
     avgfix("check", "out", "--strict")
+
+
+@pytest.fixture
+def revision_5(tmp_path):
+    folder = old_release("e1a21c5", tmp_path / "old")
+    return lambda *arguments: run([sys.executable, "-m", "avgfix", *arguments], env=environment(paths=[folder]))
+
+
+def test_a_copy_and_a_wheel_of_revision_5_warn_until_they_are_made_again(revision_5, verl, tmp_path):
+    wheel = make_wheel("verl-1.0-py3-none-any.whl", {"verl/__init__.py": SITE})
+    revision_5("apply", verl, wheel, "--to=out")
+    old_wheel = "out/verl-1.0+avgfix.5-py3-none-any.whl"
+    for target in ("out/verl", old_wheel):
+        assert [item["level"] for item in report(".", target)["findings"]] == ["warning"]
+    avgfix("apply", verl, old_wheel, "--to=out")
+    avgfix("apply", verl, wheel, "--to=fresh")
+    (tmp_path / old_wheel).unlink()
+    assert snapshot("out") == snapshot("fresh")
+    avgfix("check", "out/verl", *tmp_path.glob("out/*.whl"), "--strict")
+
+
+def test_a_vendored_guard_of_revision_5_is_refreshed(revision_5, tmp_path):
+    for name in ("acme", "fresh"):
+        write(tmp_path / name, {"__init__.py": "from .avgfix import guard\n"})
+    revision_5("vendor", "acme", "--header=Copyright Acme")
+    [finding] = report(".", "acme")["findings"]
+    assert finding["message"] == "this copy of the guard is revision 5, and the current one is 6"
+    avgfix("vendor", "acme")
+    avgfix("vendor", "fresh", "--header=Copyright Acme")
+    assert snapshot("acme") == snapshot("fresh") and not report(".", "acme")["findings"]

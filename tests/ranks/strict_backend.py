@@ -28,6 +28,7 @@ CPU = torch.device("cpu")
 SUM = dist.ReduceOp.SUM
 STRICT = xccl_rules.new_group()
 ADDRESSES_ONLY = xccl_rules.new_group(keeps_tensors=False)
+RUNS_AHEAD = xccl_rules.new_group(host_runs_ahead=True)
 NAMES = ("all_reduce", "all_reduce_coalesced", "reduce", "reduce_scatter_tensor")
 PLUGIN = types.SimpleNamespace(**{name: getattr(plugin, f"safe_{name}") for name in NAMES})
 CURES = (PLUGIN, dist)
@@ -120,7 +121,7 @@ def check_an_asynchronous_reduce_scatter_makes_no_copy():
         holds(part, MEAN)
 
 
-def check_a_devices_work_is_finished_and_follows_no_false_future():
+def check_a_devices_work_follows_no_false_future():
     for cure, group in itertools.product(CURES, (STRICT, ADDRESSES_ONLY)):
         work = cure.all_reduce(tensor := mine(2, 3).t(), AVG, group, async_op=True)
         assert work.is_completed() and work.wait(timedelta(seconds=1))
@@ -129,11 +130,51 @@ def check_a_devices_work_is_finished_and_follows_no_false_future():
         holds(cure.all_reduce_coalesced([mine(2)], AVG, group, async_op=True).value()[0], MEAN)
 
 
-def check_a_devices_future_knows_the_device():
-    """There is no device here, so a meta tensor stands for one, and torch's future is only watched."""
-    with mock.patch.object(torch.futures, "Future") as future:
-        plugin._FinishedWork([torch.ones(1, device="meta")])
-    future.assert_called_once_with(devices=[torch.device("meta")])
+def check_a_work_whose_peer_is_late():
+    """The backend's own Work, for a SUM, shows what is right. Rank 1 joins only after the barrier."""
+    for (cure, op), end in itertools.product([(dist, SUM), (PLUGIN, AVG), (dist, AVG)], ("poll", "wait")):
+        if RANK == 1:
+            dist.barrier()
+        work = cure.all_reduce(tensor := mine(2) * SIZE, op, RUNS_AHEAD, async_op=True)
+        try:
+            if RANK != 1:
+                assert work.wait() and not work.is_completed()
+                with pytest.raises(RuntimeError, match="timed out"):
+                    work.wait(timedelta(milliseconds=50))
+        finally:
+            if RANK != 1:
+                dist.barrier()
+        deadline = time.monotonic() + 20
+        while end == "poll" and not work.is_completed():
+            assert time.monotonic() < deadline
+        assert work.wait(timedelta(seconds=20)) and work.is_completed()
+        holds(tensor, MEAN * SIZE * (SIZE if op is SUM else 1))
+
+
+def check_a_dropped_handle_keeps_no_tensor_alive():
+    uses = (lambda work: None, lambda work: work.wait(), lambda work: work.wait(timedelta(seconds=20)))
+    for cure, use, dtype in itertools.product(CURES, uses, (torch.float32, torch.float16)):
+        xccl_rules.take_stock()
+        part = mine(1, dtype=dtype)
+        result = StorageWeakRef(part.untyped_storage())
+        use(cure.reduce_scatter_tensor(part, mine(SIZE, dtype=dtype), AVG, STRICT, async_op=True))
+        del part
+        nothing_was_freed_early_or_kept()
+        assert result.expired()
+
+
+def check_a_timeout_does_not_wait_again_for_gloos_reduce_scatter():
+    """That would write the sum over the mean. In both of these cases the call has waited already."""
+    for cure in CURES:
+        with funcol.allow_inflight_collective_as_graph_input_ctx():
+            work = cure.reduce_scatter_tensor(part := mine(1), mine(SIZE), AVG, async_op=True)
+            assert work.wait(timedelta(seconds=20)) and work.is_completed()
+        holds(part, MEAN)
+    options = dist.ReduceScatterOptions()
+    options.reduceOp, options.asyncOp = AVG, False
+    work = dist.group.WORLD._reduce_scatter_base(part := mine(1), mine(SIZE), options)
+    assert work.wait(timedelta(seconds=20)) and work.is_completed()
+    holds(part, MEAN)
 
 
 def check_tensors_that_touch_or_share_one_element():

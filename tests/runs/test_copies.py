@@ -76,9 +76,9 @@ def test_executables_stay_so(verl):
     with zipfile.ZipFile(make_wheel(), "a") as archive:
         archive.write(verl / "run.sh", "verl-1.0.data/scripts/run")
     avgfix("apply", NAME, "verl", "--to=out")
-    with zipfile.ZipFile("out/verl-1.0+avgfix.5-py3-none-any.whl") as archive:
+    with zipfile.ZipFile("out/verl-1.0+avgfix.6-py3-none-any.whl") as archive:
         executables = [entry.filename for entry in archive.infolist() if entry.external_attr >> 16 & 0o100]
-    assert executables == ["verl-1.0+avgfix.5.data/scripts/run"] and os.stat("out/verl/run.sh").st_mode & 0o100
+    assert executables == ["verl-1.0+avgfix.6.data/scripts/run"] and os.stat("out/verl/run.sh").st_mode & 0o100
 
 
 def test_what_a_killed_run_left_is_removed(verl):
@@ -110,7 +110,7 @@ def test_a_copy_is_never_patched_in_place(command, verl):
 def test_a_wheel_that_was_saved_under_its_url():
     packages.make_wheel("verl-1.0%2Bxpu-py3-none-any.whl", {"verl/__init__.py": SITE}, "1.0+xpu")
     avgfix("apply", "verl-1.0%2Bxpu-py3-none-any.whl", "--to=out")
-    assert os.listdir("out") == ["verl-1.0+xpu.avgfix.5-py3-none-any.whl"]
+    assert os.listdir("out") == ["verl-1.0+xpu.avgfix.6-py3-none-any.whl"]
 
 
 def test_a_wheels_script_is_patched():
@@ -136,7 +136,7 @@ def test_a_wheel_is_checked_and_patched_but_not_in_place(tmp_path):
     assert "--to DIR" in avgfix("apply", NAME, expect=2).stderr
     for folder in ("a", "b", "b"):
         avgfix("apply", NAME, "--to", folder)
-    assert snapshot("a") == snapshot("b") and os.listdir("a") == ["verl-1.0+avgfix.5-py3-none-any.whl"]
+    assert snapshot("a") == snapshot("b") and os.listdir("a") == ["verl-1.0+avgfix.6-py3-none-any.whl"]
     avgfix("check", patched := next((tmp_path / "a").iterdir()))
     make_wheel(patched)
     assert "in the way" in avgfix("apply", NAME, "--to=a", expect=2).stderr
@@ -170,8 +170,8 @@ def test_real_verls_patched_wheel_meets_a_pin(installer, tmp_path):
     flags = ["--ignore-requires-python", "--no-compile"] if installer == "pip" else ["--python", sys.executable]
     run([*command, *flags, "--no-deps", "--no-index", "--find-links=wheels", "--target=site", "verl==0.9.1"])
     avgfix("apply", stock := unpack("verl==0.9.1", tmp_path / "stock") / "verl")
-    assert snapshot("site/verl") == sources(stock) and (tmp_path / "site/verl-0.9.1+avgfix.5.dist-info").is_dir()
+    assert snapshot("site/verl") == sources(stock) and (tmp_path / "site/verl-0.9.1+avgfix.6.dist-info").is_dir()
     with zipfile.ZipFile(next((tmp_path / "wheels").iterdir())) as archive:
-        rows = archive.read("verl-0.9.1+avgfix.5.dist-info/RECORD").decode().splitlines()
+        rows = archive.read("verl-0.9.1+avgfix.6.dist-info/RECORD").decode().splitlines()
         assert [row.split(",")[0] for row in rows] == archive.namelist()
     avgfix("check", *(tmp_path / "wheels").iterdir())  # this checks each hash

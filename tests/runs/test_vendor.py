@@ -18,7 +18,7 @@ from tests.support.processes import environment, run
 from tests.support.trees import avgfix, report, snapshot, write
 
 HEADER = "Copyright 2026 Acme Ltd."
-RELEASED = {5: "fabd983bcb4d71de"}  # the code of each revision of the guard
+RELEASED = {5: "fabd983bcb4d71de", 6: "01739f9430a85625"}  # the code of each revision of the guard
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ def test_every_run_gives_the_same_and_keeps_the_header(copy, tmp_path):
 def test_an_old_copy_is_an_error_until_it_is_refreshed(copy, later_avgfix):
     write(copy, {"mine.py": "MINE = 1\n"})
     said = later_avgfix("check", "acme", expect=1).stdout
-    assert "is revision 5, and the current one is 6" in said and "fix by hand: run `avgfix vendor acme`" in said
+    assert "is revision 6, and the current one is 7" in said and "fix by hand: run `avgfix vendor acme`" in said
     before = snapshot(copy)
     later_avgfix("apply", "acme", expect=1)
     assert snapshot(copy) == before

@@ -12,9 +12,8 @@ import zipfile
 import pytest
 
 from avgfix import api
-from avgfix.tree import stamp
 from tests.support import ROOT
-from tests.support.packages import OLD_RELEASES, Venv
+from tests.support.packages import FAULTY_RELEASES, Venv
 from tests.support.processes import AS_A_USER, AVGFIX, git, run
 from tests.support.trees import SITE, avgfix, report, snapshot, write
 
@@ -86,7 +85,7 @@ def test_another_librarys_sharder_fails_until_it_is_fixed():
     avgfix("apply", "lib")
 
 
-@pytest.mark.parametrize(("commit", "revision"), OLD_RELEASES.items())
+@pytest.mark.parametrize(("commit", "revision"), FAULTY_RELEASES.items())
 @pytest.mark.parametrize("target", ["verl", "verl/sub"])
 def test_a_plugin_with_known_faults_fails_until_it_is_refreshed(commit, revision, target, verl):
     avgfix("apply", verl)
@@ -105,10 +104,9 @@ def test_an_old_plugin_that_is_edited_fails_until_it_is_suppressed(verl):
     verdict(verl, expect=0)
 
 
-def test_a_plugin_that_is_merely_older_is_a_warning(verl, monkeypatch):
+def test_a_plugin_that_is_merely_older_is_a_warning(verl):
     avgfix("apply", verl)
-    monkeypatch.setattr("avgfix.analysis.rules.fix001.plugin_source", lambda: b"")
-    monkeypatch.setattr("avgfix.analysis.rules.fix001.current_revision", lambda: stamp.current_revision() + 1)
+    write(verl, {"_avgfix.py": old_plugin("e1a21c5")})
     assert [(item["level"], item["fixable"]) for item in report(verl)["findings"]] == [("warning", True)]
 
 

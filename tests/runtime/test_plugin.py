@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 LAUNCHES = [
     ("collectives", 2, "refuse"),
     ("collectives", 3, "gloo"),
+    ("devices", 1, "gloo"),
     ("fsdp", 3, "refuse"),
     ("fsdp", 4, "refuse"),
     ("guard", 3, "below"),

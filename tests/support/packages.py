@@ -9,7 +9,9 @@ from tests.support import ROOT
 from tests.support.processes import commit_all, git, run
 from tests.support.trees import write
 
-OLD_RELEASES = {"73fb191": 1, "7e7b63d": 2, "5953511": 3, "146918b": 4}  # each with the revision of its plugin
+# Each with the revision of its plugin.
+FAULTY_RELEASES = {"73fb191": 1, "7e7b63d": 2, "5953511": 3, "146918b": 4}
+OLD_RELEASES = {**FAULTY_RELEASES, "e1a21c5": 5}
 
 
 class Venv:

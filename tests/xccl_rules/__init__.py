@@ -27,14 +27,14 @@ def build():
     return library
 
 
-def new_group(ranks=None, keeps_tensors=True):
+def new_group(ranks=None, keeps_tensors=True, host_runs_ahead=False):
     import torch
     import torch.distributed as dist
 
     torch.ops.load_library(build())
     group = dist.new_group(ranks, backend="gloo", timeout=timedelta(seconds=20))
     if dist.get_rank(group) >= 0:
-        torch.ops.xccl_rules.take_over(group.boxed(), keeps_tensors)
+        torch.ops.xccl_rules.take_over(group.boxed(), keeps_tensors, host_runs_ahead)
         dist.distributed_c10d._world.pg_backend_config[group] = "cpu:xccl"
     return group
 

@@ -4,6 +4,8 @@
 // - A synchronous call returns no Work and keeps no tensor.
 // - An asynchronous call runs as late as it may, and keeps its tensors only until then. Its future holds its outputs.
 //   Made with `keeps_tensors` off it is as FlagCX: it keeps just their addresses, and its future follows nothing.
+// - Made with `host_runs_ahead`, a plain wait and a poll never block, and only a wait with a timeout does.
+//   The host's later arithmetic then comes before the transfer, so this suits only a test of late peers.
 // - A coalescing block belongs to the thread. It defers the calls of every group, and no wait inside it runs them.
 // - The tensors of a batch are summed one after another, so memory that two of them share is summed twice.
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
@@ -59,20 +61,35 @@ struct Transfer {
 // Stands for a device's stream: its transfers run in order, and only when something needs them to.
 struct Stream {
   c10::intrusive_ptr<c10d::Backend> gloo;
+  bool host_runs_ahead;
   std::deque<Transfer> pending;
   int64_t enqueued = 0;
   int64_t finished = 0;
+  Tensors total;  // of the first pending transfer, once that has started
+  WorkPtr in_flight;
 
-  void run_up_to(int64_t count) {
-    for (; finished < count && !pending.empty(); pending.pop_front(), finished++) {
-      const Transfer& transfer = pending.front();
+  WorkPtr start() {
+    if (!in_flight) {
       Tensors parts;
-      for (const Address& input : transfer.inputs) parts.push_back(input.memory());
-      Tensors total{at::cat(parts)};
-      gloo->allreduce(total)->wait();
+      for (const Address& input : pending.front().inputs) parts.push_back(input.memory());
+      total = {at::cat(parts)};
+      in_flight = gloo->allreduce(total);
+    }
+    return in_flight;
+  }
+
+  void run_up_to(int64_t count, std::chrono::milliseconds timeout = kNoTimeout) {
+    for (; finished < count && !pending.empty(); pending.pop_front(), finished++) {
+      start()->wait(timeout);
+      in_flight.reset();
+      const Transfer& transfer = pending.front();
       at::Tensor output = transfer.output.memory();
       if (transfer.is_written) output.copy_(total[0].narrow(0, transfer.offset, output.numel()));
     }
+  }
+
+  void run_what_is_ready() {
+    while (!pending.empty() && start()->isCompleted()) run_up_to(finished + 1);
   }
 
   void drain() { run_up_to(enqueued); }
@@ -100,8 +117,9 @@ class LateWork : public c10d::Work {
         outputs_(std::move(outputs)),
         has_a_true_future_(has_a_true_future) {}
 
-  bool wait(std::chrono::milliseconds) override {
-    stream_->run_up_to(count_);
+  bool wait(std::chrono::milliseconds timeout) override {
+    if (!stream_->host_runs_ahead) stream_->run_up_to(count_);
+    else if (timeout != kNoTimeout) stream_->run_up_to(count_, timeout);
     synchronize();
     return true;
   }
@@ -109,7 +127,8 @@ class LateWork : public c10d::Work {
   // The device gets on while the host polls.
   bool isCompleted() override {
     bool was_completed = stream_->finished >= count_;
-    stream_->run_up_to(count_);
+    if (stream_->host_runs_ahead) stream_->run_what_is_ready();
+    else stream_->run_up_to(count_);
     return was_completed;
   }
 
@@ -129,8 +148,10 @@ class LateWork : public c10d::Work {
 
 class XcclRules : public c10d::Backend {
  public:
-  XcclRules(const c10::intrusive_ptr<c10d::Backend>& gloo, bool keeps_tensors)
-      : Backend(gloo->getRank(), gloo->getSize()), stream_(new Stream{gloo, {}}), keeps_tensors_(keeps_tensors) {}
+  XcclRules(const c10::intrusive_ptr<c10d::Backend>& gloo, bool keeps_tensors, bool host_runs_ahead)
+      : Backend(gloo->getRank(), gloo->getSize()),
+        stream_(new Stream{gloo, host_runs_ahead}),
+        keeps_tensors_(keeps_tensors) {}
 
   const std::string getBackendName() const override { return "xccl"; }
   bool supportsCoalescing() const override { return true; }
@@ -228,8 +249,9 @@ class XcclRules : public c10d::Backend {
   bool was_async_ = false;
 };
 
-void take_over(const c10::intrusive_ptr<c10d::ProcessGroup>& group, bool keeps_tensors) {
-  c10::intrusive_ptr<c10d::Backend> backend = c10::make_intrusive<XcclRules>(group->getBackend(at::kCPU), keeps_tensors);
+void take_over(const c10::intrusive_ptr<c10d::ProcessGroup>& group, bool keeps_tensors, bool host_runs_ahead) {
+  c10::intrusive_ptr<c10d::Backend> backend =
+      c10::make_intrusive<XcclRules>(group->getBackend(at::kCPU), keeps_tensors, host_runs_ahead);
   group->setBackend(at::kCPU, c10d::ProcessGroup::BackendType::CUSTOM, backend);
 }
 
