@@ -51,8 +51,7 @@ def _ways_on(results: Sequence[Checked], flags: Sequence[str]) -> list[str]:
         "",
         "If such a package is not yours to edit, and the job does not use it, leave it out:",
         _command("check", ["--environment"], [*flags, *excludes]),
-        "If the job uses it, first turn the guard on for every rank. In verl this does it, and elsewhere",
-        "`avgfix.guard.install()` does. `avgfix audit -- COMMAND` then shows whether an AVG is left:",
+        "If the job uses it, first turn the guard on for every rank, with `avgfix.guard.install()` or, in verl, with:",
         "  export VERL_USE_EXTERNAL_MODULES=avgfix.autoload",
     ]
 
