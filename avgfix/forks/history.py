@@ -6,11 +6,10 @@ The two steps are apart, since git knows a backport that was made on top of the 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import suppress
 
 from avgfix.errors import AvgfixError
 from avgfix.forks.git import GitError
-from avgfix.forks.scratch import Scratch
+from avgfix.forks.scratch import HEADS_SIDE, PICKED_SIDE, Scratch
 
 REVERTS = "This reverts commit"  # as git words it
 
@@ -51,8 +50,14 @@ def merge(scratch: Scratch, tip: str, upstream: str, generated: Sequence[str]) -
 
 
 def _drop(scratch: Scratch, commit: str) -> None:
-    with suppress(ConflictError):  # the fork has built on it, so it stays
-        _run(scratch, "rebase", "--rebase-merges", "--empty=drop", "--onto", f"{commit}^", commit)
+    """It stays if the fork has built on it. To delete a file that has a fix is not to build on that."""
+    arguments = ["--rebase-merges", "--empty=drop", "--onto", f"{commit}^", commit]
+    while _meets_a_conflict(scratch, "rebase", *arguments):
+        if not scratch.settle_deletions(PICKED_SIDE):
+            scratch("rebase", "--abort")
+            return
+        scratch("commit", "--allow-empty", "--cleanup=verbatim", "--reuse-message=REBASE_HEAD")
+        arguments = ["--continue"]
 
 
 def _revert(scratch: Scratch, commit: str, merged: str) -> None:
@@ -61,8 +66,8 @@ def _revert(scratch: Scratch, commit: str, merged: str) -> None:
     with_fixes = scratch("commit-tree", "-m", "With", _tree_beside(scratch, commit, merged))
     undoing = scratch("commit-tree", "-m", "Without", "-p", with_fixes, _tree_beside(scratch, f"{commit}^", merged))
     scratch.go_to(head)
-    if not scratch.succeeds("cherry-pick", "--no-commit", undoing):  # the fork has built on it, so it stays
-        scratch.go_to(head)
+    if _meets_a_conflict(scratch, "cherry-pick", "--no-commit", undoing) and not scratch.settle_deletions(HEADS_SIDE):
+        scratch.go_to(head)  # the fork has built on it, so it stays
         return
     subject = scratch("log", "--no-show-signature", "-1", "--format=%s", commit)
     scratch("commit", "--quiet", "--allow-empty", f'--message=Revert "{subject}"', f"--message={REVERTS} {commit}.")
@@ -76,11 +81,17 @@ def _tree_beside(scratch: Scratch, commit: str, merged: str) -> str:
     return scratch("write-tree")
 
 
-def _run(scratch: Scratch, command: str, *arguments: str) -> None:
+def _run(scratch: Scratch, *command: str) -> None:
+    if _meets_a_conflict(scratch, *command):
+        raise ConflictError(", ".join(scratch.conflicts()))
+
+
+def _meets_a_conflict(scratch: Scratch, *command: str) -> bool:
+    """Run a command. Any other failure is raised."""
     try:
-        scratch(command, *arguments)
+        scratch(*command)
     except GitError:
-        if not (paths := scratch.conflicts()):
-            raise
-        scratch(command, "--abort")
-        raise ConflictError(", ".join(paths)) from None
+        if scratch.conflicts():
+            return True
+        raise
+    return False

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from avgfix.errors import AvgfixError
 from avgfix.forks.checkout import Checkout
-from avgfix.forks.git import Git
+from avgfix.forks.git import Git, as_input
 from avgfix.tree.transaction import uninterrupted
+
+# The sides of a conflict, as git numbers them.
+HEADS_SIDE = "2"
+PICKED_SIDE = "3"
 
 _RECEIPT = "avgfix-scratch-tree"  # in git's own folder. It names the tree, so that one of a killed run is found.
 # These settings of the user's would move other branches, hide files or conflicts, or run hooks on commits that may be
@@ -36,8 +41,21 @@ class Scratch(Git):
     def go_to(self, commit: str) -> None:
         self("reset", "--quiet", "--hard", commit)
 
-    def conflicts(self) -> list[str]:
-        return sorted({row.partition("\t")[2] for row in self.fields("ls-files", "--unmerged", "-z")})
+    def conflicts(self) -> dict[str, set[str]]:
+        """Return each file that has one, with the sides that have that file."""
+        sides = defaultdict(set)
+        for row in self.fields("ls-files", "--unmerged", "-z"):
+            summary, _, path = row.partition("\t")
+            sides[path].add(summary.split()[-1])
+        return sides
+
+    def settle_deletions(self, side: str) -> bool:
+        """If each conflict is with a file that this side has deleted, delete those files. Return whether it was so."""
+        conflicts = self.conflicts()
+        if not conflicts or any(side in sides for sides in conflicts.values()):
+            return False
+        self.output("rm", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", given=as_input(conflicts))
+        return True
 
 
 @contextmanager

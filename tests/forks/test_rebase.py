@@ -83,7 +83,8 @@ def test_a_backport_is_not_applied_twice(step, later, fork):
 
 def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fork, folder_of_release):
     fork.upstream_gets({"lib/red.py": STEPS})
-    fork.rebase()
+    fork.git("merge", "upstream/main")
+    fork.fix_with("e1a21c5")
     fork.commit({"mine.txt": "kept"})
     fork.upstream_gets({"lib/red.py": with_a_division_before(1)})
     fork.git("cherry-pick", "upstream/main")
@@ -102,6 +103,20 @@ def test_a_commit_that_builds_on_the_fixes(fork):
     fork.upstream_gets({"lib/new.py": SITE})
     fork.rebase()
     assert "avg(x, x.group)" in fork.git("show", "main:lib/red.py") and fork.is_rebased() and found(fork.folder) == []
+
+
+@pytest.mark.parametrize("merges", [False, True])
+def test_to_delete_a_file_that_has_a_fix_is_not_to_build_on_it(merges, fork):
+    fork.upstream_gets({"lib/unused.py": LONG})
+    fork.rebase()
+    fork.git("rm", "lib/unused.py")
+    fork.git("commit", "--message=Delete\n\n#12 asked for it")
+    if merges:
+        write_in_a_merge(fork)
+    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
+    fork.rebase()
+    assert "all_reduce_avg(y)" in fork.read("lib/red.py") and not (fork.folder / "lib/unused.py").exists()
+    assert "Delete\n\n#12 asked for it" in fork.git("log", "--format=%B")
 
 
 def test_only_the_generated_commit_that_was_built_on_stays(fork):

@@ -137,6 +137,12 @@ class Life:
             clone.git("mv", *names)
             clone.git("commit", "--message=Rename")
 
+    def the_fork_deletes(self):
+        name = self.a_module(self.twin.folder)
+        for clone in self.both if len(list(self.twin.folder.glob("lib/red*.py"))) > 2 else ():
+            clone.git("rm", name)
+            clone.git("commit", "--message=Delete")
+
     def the_fork_backports(self):
         """Before step 1 the line has a fix among its context, so that it has another patch id in the fork."""
         line = f"    x /= {next(self.numbers)}\n"
@@ -184,7 +190,7 @@ class Life:
         theirs += [self.upstream_moves_edits_or_reverts_a_backport, self.upstream_adds_a_site_for_a_person]
         ours = [self.the_fork_commits, self.the_fork_calls_a_helper] * 2 + [self.the_fork_backports] * 5
         ours += [self.the_fork_adds_a_site, self.the_fork_renames, self.the_fork_merges_a_branch]
-        ours += [self.both_change_one_line]
+        ours += [self.the_fork_deletes, self.both_change_one_line]
         if self.chance.random() < 0.1:
             self.the_fork_amends()
         events = [] if self.amendment else self.chance.sample(ours, 2)
