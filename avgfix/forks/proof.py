@@ -11,6 +11,7 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from avgfix.codemods.imports.order import module_name
@@ -36,6 +37,7 @@ RELEASED_PROSE = frozenset(
     }
 )
 _COMMENT = re.compile(rb"#.*")
+_LINK = "120000"  # its mode
 
 _Hunk = tuple[int, int, tuple[bytes, ...]]  # the old lines from and to, and the new ones
 
@@ -49,15 +51,18 @@ class _Parts(NamedTuple):
 
 
 def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> None:
-    """Raise if avgfix would not make a commit's changes again. `generated` is what it makes of the parent today."""
+    """Raise if avgfix would not make a commit's changes again.
+
+    The parent must be checked out. `generated` is what avgfix makes of it today.
+    """
     handwritten = []
     other_helpers = {}
     for item in git.differences(f"{commit}^", commit):
         could_be_generated = item.path in generated or os.path.basename(item.path) == f"{COPY}.py"
-        if not (could_be_generated and _is_a_plain_edit(item)):
+        if not (could_be_generated and (_is_a_plain_edit(item) or _replaces_a_link(git, item))):
             handwritten.append(item.path)
             continue
-        before = git.output("cat-file", "blob", item.old_blob) if item.status == "M" else None
+        before = _contents_before(git, item)
         after = git.output("cat-file", "blob", item.new_blob)
         today = generated.get(item.path)
         if not _is_generated(item.path, before, after, today):
@@ -78,8 +83,21 @@ def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> 
 
 def _is_a_plain_edit(item: Difference) -> bool:
     is_new = (item.status, item.new_mode) == ("A", "100644")
-    is_edited = item.status == "M" and item.old_mode == item.new_mode != SUBMODULE
+    is_edited = item.status == "M" and item.old_mode == item.new_mode and item.new_mode not in (SUBMODULE, _LINK)
     return is_new or is_edited
+
+
+def _replaces_a_link(git: Git, item: Difference) -> bool:
+    """avgfix puts a file in the place of a link, with the mode of the file that the link led to."""
+    path = os.path.join(git.folder, item.path)
+    mode = "100755" if os.access(path, os.X_OK) else "100644"
+    return (item.old_mode, item.new_mode) == (_LINK, mode) and os.path.isfile(path)
+
+
+def _contents_before(git: Git, item: Difference) -> bytes | None:
+    if item.old_mode == _LINK:
+        return Path(git.folder, item.path).read_bytes()
+    return git.output("cat-file", "blob", item.old_blob) if item.status == "M" else None
 
 
 def _other_helper(path: str, after: bytes, today: bytes) -> str | None:

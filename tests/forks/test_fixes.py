@@ -145,6 +145,19 @@ def test_nothing_is_written_outside_the_repository(recipe, fork):
     assert found(fork.folder) == []
 
 
+@pytest.mark.parametrize("mode", [0o644, 0o755], ids=oct)
+def test_a_link_to_a_file_outside_is_replaced_and_not_written_through(mode, fork, tmp_path):
+    outside = write(tmp_path / "elsewhere", {"red.py": SITE}) / "red.py"
+    outside.chmod(mode)
+    (fork.upstream / "lib/linked.py").symlink_to(outside)
+    for week in range(2):
+        fork.upstream_gets({f"week{week}.txt": ""})
+        fork.rebase()
+        assert "all_reduce_avg(x)" in fork.read("lib/linked.py") and outside.read_text() == SITE
+    fork.commit({"lib/linked.py": fork.read("lib/linked.py") + "RATE = 3\n"}, "--amend", "--no-edit")
+    assert "move your own changes to lib/linked.py out of commit" in fork.is_refused()
+
+
 def test_an_avg_that_comes_from_a_submodule_is_fixed_in_the_fork(fork):
     timing = "import torch.distributed as dist\n\n\ndef combine(x, op):\n    dist.all_reduce(x, op)\n"
     caller = "import torch.distributed as dist\nfrom lib.timing import combine\ncombine(1, dist.ReduceOp.AVG)\n"
