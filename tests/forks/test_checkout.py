@@ -97,6 +97,13 @@ def test_other_branches_and_work_trees_stay(week, tmp_path):
     assert week.git("rev-parse", "backup") == backup and (trial / "wip.py").exists()
 
 
+@pytest.mark.slow
+def test_a_second_run_waits_for_the_first(week, tmp_path):
+    second = f"cd {week.folder} && PATH=${{PATH#*:}} timeout 3 avgfix rebase upstream/main; echo $? > {tmp_path}/status"
+    week.run_with_a_hand_on_git("add --force", f"({second}) < /dev/null")
+    assert (tmp_path / "status").read_text() == "124\n" and week.subjects() == [SUBJECT, "Our work"]
+
+
 def test_a_fixup_is_not_squashed_into_the_generated_commit(week):
     week.commit({"mine.txt": "better"}, "--fixup=HEAD^")
     week.git("config", "rebase.autoSquash", "true")

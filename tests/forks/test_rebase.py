@@ -62,6 +62,14 @@ def test_the_output_has_the_old_tip_and_the_fate_of_each_commit(fork):
     assert fork.rebase().stdout.startswith("Carried over 21 commits.\nLeft out 1 commit:\n")
 
 
+def test_a_fork_with_the_same_files_as_upstream_still_moves(fork):
+    fork.rebase()
+    avgfix("apply", fork.upstream)
+    fork.upstream_gets({})
+    fork.rebase()
+    assert fork.git("rev-parse", "HEAD") == fork.git("rev-parse", "upstream/main")
+
+
 def with_a_division_before(step):
     return STEPS.replace(f"    step({step})", f"    x /= 2\n    step({step})")
 
@@ -95,6 +103,16 @@ def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fo
     [commit] = fork.shell(finding).stdout.split()[1::2]
     fork.git("rebase", "--rebase-merges", "--onto", f"{commit}^", commit)
     assert fork.read("lib/red.py").count("x /= 2") == 1 and not fork.shell(finding, expect=1).stdout
+
+
+def test_each_of_two_generated_commits_is_taken_out(fork):
+    fork.rebase()
+    fork.commit({"lib/mine.py": SITE})
+    avgfix("apply", ".", cwd=fork.folder)
+    fork.git("commit", "--all", f"--message={SUBJECT}")
+    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
+    fork.rebase()
+    assert fork.subjects() == [SUBJECT, "Our work"] and found(fork.folder) == []
 
 
 def test_a_commit_that_builds_on_the_fixes(fork):
@@ -211,6 +229,18 @@ def test_a_merge_with_nothing_of_its_own_is_flattened(fork):
     fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
     fork.rebase()
     assert fork.subjects() == [SUBJECT, "Our work"]
+
+
+def test_the_commits_that_a_merge_brought_in_stay_upstreams(fork):
+    """Its second commit undoes the first, which by itself would conflict with the fork's."""
+    fork.rebase()
+    fork.commit({"shared.txt": "ours\n"})
+    fork.upstream_gets({"shared.txt": "theirs\n"})
+    fork.upstream_gets({"shared.txt": b"\n", "other.txt": ""})
+    fork.git("merge", "--message=Merge", "upstream/main")
+    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
+    fork.rebase()
+    assert fork.subjects() == [SUBJECT, "Our work"] and fork.read("shared.txt") == "ours\n"
 
 
 def test_the_advice_after_a_conflict_in_a_merge_leads_to_the_end(fork):
