@@ -36,9 +36,7 @@ class Files:
     errors: list[FileError] = field(default_factory=list)
     unfollowed_links: list[str] = field(default_factory=list)
     torches: list[str] = field(default_factory=list)  # left out of a wider target
-    unparsable: list[str] = field(
-        default_factory=list
-    )  # notebooks, a wheel's other scripts, and bytecode without source
+    unparsable: list[str] = field(default_factory=list)  # notebooks, a wheel's other scripts, bytecode with no source
     folders: set[str] = field(default_factory=set)  # those that were listed
     marks: list[str] = field(default_factory=list)  # of the folders of patched copies below the roots
     spellings: dict[str, str] = field(default_factory=dict)  # of the roots' folders that were given through a link
