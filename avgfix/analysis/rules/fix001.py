@@ -18,14 +18,14 @@ from avgfix.errors import FileError
 from avgfix.tree.layout import is_within
 from avgfix.tree.stamp import COPY, current_revision, fingerprint, helper_names, known_faults, plugin_source, read_stamp
 
-_NAMES_A_COPY = Trigger(b"vg", rb"_avgfix\b|# avgfix plugin:")
+_NAMES_A_COPY = (Trigger(b"vg", rb"_avgfix\b"), Trigger(b"vg", rb"# avgfix plugin:"))
 _IMPORTS_AVGFIX = Trigger(b"vg", rb"(?:from|import)[ \t]+avgfix\b")
 _RUNS_IN_A_JOB = ("plugin", "guard", "hook", "autoload")  # the modules of avgfix that average
 _KEEP_EDITS = "delete it and run `avgfix apply`, or move the edits to a module of your own and use `--helper`"
 
 
 def find(scan: Scan) -> Iterator[Hit]:
-    for module in scan.modules(_NAMES_A_COPY):
+    for module in scan.modules(*_NAMES_A_COPY):
         for alias in module.aliases:
             statement = module.parent[alias]
             copy = _imported_copy(scan.project, module, alias)
@@ -38,7 +38,7 @@ def find(scan: Scan) -> Iterator[Hit]:
             elif copy:
                 yield from _unserved(scan, module, alias, copy)
                 yield from _old_copy_beyond_the_targets(scan, module, statement, copy)
-    for path in scan.paths(_NAMES_A_COPY):
+    for path in scan.paths(*_NAMES_A_COPY):
         try:
             if scan.project.is_helper(path) and not vendored_guard.copy_of_the_guard_around(scan, path):
                 yield from _check_copy(scan.project.load(path))
@@ -194,5 +194,5 @@ RULE = Rule(
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
     find=find,
-    triggers=(_NAMES_A_COPY, _IMPORTS_AVGFIX, *triggers.HELPERS, *vendored_guard.TRIGGERS),
+    triggers=(*_NAMES_A_COPY, _IMPORTS_AVGFIX, *triggers.HELPERS, *vendored_guard.TRIGGERS),
 )

@@ -61,7 +61,8 @@ FORCE_SUM = Trigger(b"force_sum", rb"""[."']\s*(?:set_)?force_sum_reduction_for_
 # ---- The plugin's helpers, also behind a prefix ----
 
 HELPERS = (
-    Trigger(b"vg", rb"all_reduce_avg\b|with_safe_avg\b"),
+    Trigger(b"vg", rb"all_reduce_avg\b"),  # apart, since `re` is quick only where a pattern starts with a literal
+    Trigger(b"vg", rb"with_safe_avg\b"),
     Trigger(b"force_sum", rb"with_force_sum\b|%b\b" % table.FORCE_SUM.encode()),
     Trigger(b"safe_", b"|".join(rb"%b\b" % collective.helper.encode() for collective in table.COLLECTIVES)),
 )
