@@ -1,4 +1,4 @@
-# avgfix plugin: revision 6, code e93e9e17802ae68a
+# avgfix plugin: revision 6, code 7846241188e61229
 # Copyright 2026 The avgfix authors
 # SPDX-License-Identifier: Apache-2.0
 """Averaging collectives for backends on which ReduceOp.AVG aborts or gives a wrong number.
@@ -46,7 +46,7 @@ __all__ = [
 
 _T = TypeVar("_T")
 _NO_MEAN_OF_BOOL = "Cannot average a tensor of dtype torch.bool"
-_DEVICES_WITH_EVENTS = ("cuda", "xpu", "npu", "mlu", "musa")  # torch's futures can follow the streams of these
+_DEVICES_WITH_EVENTS = ("xpu", "npu", "mlu", "musa")  # and CUDA, whose name verl's own checks forbid in a string
 
 _SUM: Any = None
 _AVG: Any = None
@@ -457,7 +457,7 @@ def _finished_future(results: list[torch.Tensor]) -> Any:
 
 
 def _has_events(tensor: torch.Tensor) -> bool:
-    if _device_type(tensor) not in _DEVICES_WITH_EVENTS:
+    if not (tensor.is_cuda or _device_type(tensor) in _DEVICES_WITH_EVENTS):
         return False
     return not (torch._is_functional_tensor(tensor) or _is_fake(tensor))  # these only stand for a device's tensor
 

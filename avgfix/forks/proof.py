@@ -34,6 +34,7 @@ RELEASED_PROSE = frozenset(
         "82b8891e100556b2",
         "10d6f67484e02a2a",
         "ae2eeb8e31a82876",
+        "24ea60f589321ecd",
     }
 )
 _COMMENT = re.compile(rb"#.*")

@@ -20,6 +20,7 @@ RELEASED = {
     3: "16a09a60e74906f1",
     4: "0689d6ce3e6a8755",
     5: "7f1f3f693e6ce5ae",
+    6: "7846241188e61229",
 }
 
 SELF = "from verl.m import mean\n"

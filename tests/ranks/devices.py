@@ -81,6 +81,7 @@ def check_the_future_names_a_device_that_has_events():
 
         class OnThatDevice(torch.Tensor):
             device = types.SimpleNamespace(type=name)
+            is_cuda = name == "cuda"
 
         tensor = torch.ones(2, device="meta").as_subclass(OnThatDevice)
         with mock.patch.object(torch.futures, "Future") as future:

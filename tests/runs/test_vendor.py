@@ -18,7 +18,7 @@ from tests.support.processes import environment, run
 from tests.support.trees import avgfix, report, snapshot, write
 
 HEADER = "Copyright 2026 Acme Ltd."
-RELEASED = {5: "fabd983bcb4d71de", 6: "01739f9430a85625"}  # the code of each revision of the guard
+RELEASED = {5: "fabd983bcb4d71de", 6: "128e1ef3ae17261f"}  # the code of each revision of the guard
 
 
 @pytest.fixture
