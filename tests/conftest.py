@@ -9,8 +9,9 @@ from tests import sft  # noqa: E402
 from tests.support.trees import SITE, avgfix, found, marked, report, sides, sources, write  # noqa: E402
 from tests.support.wheels import unpack  # noqa: E402
 
-# A shell starts a background job with Ctrl-C ignored, and the processes that the tests interrupt would inherit that.
+# A background job ignores Ctrl-C, and nohup a hang-up. The processes that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

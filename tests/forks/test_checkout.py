@@ -232,6 +232,12 @@ def test_a_signal_before_the_move(name, command, week):
 
 
 @pytest.mark.slow
+def test_a_hang_up_does_not_stop_a_run_under_nohup(week):
+    week.run_with_a_hand_on_git("commit", "kill -HUP $PPID", before=["nohup"])
+    assert week.is_rebased() and week.is_clean()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["INT", "TERM", "HUP"])
 def test_a_signal_during_the_move(name, week):
     """A terminal sends it to avgfix's whole group of processes."""
