@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks import table
 from benchmarks.speed import BIN, CHECK, measure
-from tests.support.processes import commit_all, git
+from tests.support.processes import GIT_IDENTITY, commit_all, git
 from tests.support.suites import write_suite
 from tests.support.trees import SITE, inside, write
 
@@ -42,8 +42,7 @@ def rebase_a_fork(folder, commits):
 
 
 def main():
-    for role in ("AUTHOR", "COMMITTER"):
-        os.environ.update({f"GIT_{role}_NAME": "test", f"GIT_{role}_EMAIL": "test@example.invalid"})
+    os.environ.update(GIT_IDENTITY)
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         for name, job, size in (("`check`, files", check_a_suite, 30), ("`rebase`, commits", rebase_a_fork, 100)):

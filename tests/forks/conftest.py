@@ -6,6 +6,7 @@ pytest.register_assert_rewrite("tests.forks.fork")
 
 from tests.forks.fork import Fork  # noqa: E402
 from tests.support.packages import old_release  # noqa: E402
+from tests.support.processes import GIT_IDENTITY  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +17,6 @@ def folder_of_release(tmp_path_factory):
 
 @pytest.fixture
 def fork(folder_of_release, tmp_path, monkeypatch):
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
-        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
+    for name, value in GIT_IDENTITY.items():
+        monkeypatch.setenv(name, value)
     return Fork(tmp_path, folder_of_release)

@@ -12,7 +12,7 @@ import pytest
 from tests.support import ROOT
 from tests.support.guides import GUIDES, blocks
 from tests.support.packages import Venv, commit_working_tree, make_wheel
-from tests.support.processes import commit_all, environment, git, run
+from tests.support.processes import GIT_IDENTITY, commit_all, environment, git, run
 from tests.support.trees import SITE, found, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guides")]
@@ -20,7 +20,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("guides")]
 MAIN = "import verl.a\nprint('patched' if hasattr(verl.a, 'all_reduce_avg') else 'STOCK')\n"
 VERL = {"verl/__init__.py": "", "verl/a.py": SITE, "verl/trainer/main_ppo.py": MAIN}
 BIN = Path(sys.executable).parent
-IDENTITY = {f"GIT_{role}_{field}": "test" for role in ("AUTHOR", "COMMITTER") for field in ("NAME", "EMAIL")}
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +54,7 @@ def guide(repository, index, tmp_path):
 
         def run(self, script, expect=0, flags="-ec", **options):
             path = os.pathsep.join([str(self.venv.python.parent), str(BIN), os.environ["PATH"]])
-            variables = environment(PATH=path, PIP_NO_INDEX="1", PIP_FIND_LINKS=str(index), **IDENTITY)
+            variables = environment(PATH=path, PIP_NO_INDEX="1", PIP_FIND_LINKS=str(index), **GIT_IDENTITY)
             variables |= {"UV_CACHE_DIR": f"{tmp_path}/uv", "PRE_COMMIT_HOME": f"{tmp_path}/pre-commit"}
             for name in ("PYTHONPATH", "VIRTUAL_ENV"):
                 variables.pop(name, None)

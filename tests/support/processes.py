@@ -12,6 +12,12 @@ from tests.support import ROOT
 AVGFIX = [sys.executable, "-m", "avgfix"]
 # With this before it, root's command must heed modes too.
 AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"] if os.geteuid() == 0 else []
+GIT_IDENTITY = {
+    "GIT_AUTHOR_NAME": "test",
+    "GIT_AUTHOR_EMAIL": "test@example.invalid",
+    "GIT_COMMITTER_NAME": "test",
+    "GIT_COMMITTER_EMAIL": "test@example.invalid",
+}
 QUICK_IMPORTS = ROOT / "tests/support/quick_imports"
 
 
