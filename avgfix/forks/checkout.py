@@ -82,7 +82,7 @@ class _Move:
         """Return why it has failed, if it has. git carries uncommitted changes over, and never overwrites one."""
         try:
             flags = ("--quiet", "--no-overwrite-ignore", "--no-recurse-submodules")
-            self._git("switch", *flags, "--force-create", branch, self._result)
+            replace(self._git, runs_hooks=True)("switch", *flags, "--force-create", branch, self._result)
         except GitError as error:
             if self._git("rev-parse", "HEAD") == self._tip:  # or else it has moved, and only a hook has failed
                 advice = "commit or stash your changes" if self._users_own else "mend the cause"

@@ -13,12 +13,7 @@ from avgfix.errors import AvgfixError, os_cause
 SUBMODULE = "160000"  # its mode
 
 _FROM_DASH_C = {"GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"}  # git too hands these on to another repository
-_VARIABLES = {
-    "GIT_EDITOR": "true",
-    "GIT_LITERAL_PATHSPECS": "1",
-    "GIT_OPTIONAL_LOCKS": "0",
-    "GIT_REFLOG_ACTION": "avgfix rebase",
-}
+_UNATTENDED = {"GIT_EDITOR": "true", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
 
 
 class GitError(AvgfixError):
@@ -32,10 +27,14 @@ class Git:
     folder: str
     options: tuple[str, ...] = ()  # they stand before the command
     is_shielded: bool = False  # from the terminal's signals
+    runs_hooks: bool = False  # the user's, which would inherit the variables that are set here
 
     def output(self, *arguments: str, given: bytes = b"") -> bytes:
         variables = {name: value for name, value in os.environ.items() if name not in _variables_of_a_repository()}
-        return self._run(arguments, {**variables, **_VARIABLES}, given)
+        variables["GIT_REFLOG_ACTION"] = "avgfix rebase"
+        if not self.runs_hooks:
+            variables |= _UNATTENDED
+        return self._run(arguments, variables, given)
 
     def _run(self, arguments: tuple[str, ...], variables: Mapping[str, str], given: bytes = b"") -> bytes:
         try:

@@ -119,6 +119,13 @@ def test_hooks_run_only_for_the_move(week, tmp_path):
     assert (tmp_path / "ran").read_text() == "post-checkout\n" and week.is_rebased()
 
 
+def test_a_hook_sees_a_pattern_as_it_does_under_git(week, tmp_path):
+    script = f'#!/bin/sh\ngit diff --name-only "$1" "$2" -- "lib/n*.py" > {tmp_path}/seen\n'
+    (write(week.folder / ".git/hooks", {"post-checkout": script}) / "post-checkout").chmod(0o755)
+    week.rebase()
+    assert (tmp_path / "seen").read_text() == "lib/new.py\n"
+
+
 @pytest.mark.new_git
 def test_hooks_in_the_configuration_run_only_for_the_move(week, tmp_path):
     for name in ("pre-commit", "post-commit", "pre-rebase", "post-checkout"):
