@@ -77,6 +77,7 @@ class _Move:
         self._files = [item for item in git.differences(tip, result) if SUBMODULE not in (item.old_mode, item.new_mode)]
         self._added = _with_status("A", self._files)
         self._users_own = self._unlike_head(self._added)
+        self._first_index = self._index()
 
     def forwards(self, branch: str) -> str | None:
         """Return why it has failed, if it has. git carries uncommitted changes over, and never overwrites one."""
@@ -94,7 +95,8 @@ class _Move:
 
     def back(self) -> set[str]:
         """Undo as much as has been done, and return the files that could not be put back."""
-        if self._git.succeeds("update-ref", "-m", "avgfix rebase: put back", "HEAD", self._tip, self._result):
+        self._git.succeeds("update-ref", "-m", "avgfix rebase: put back", "HEAD", self._tip, self._result)
+        if self._index() != self._first_index:  # git moves it before the branch
             self._git.succeeds("read-tree", "-m", "-i", self._result, self._tip)
         written = self._unlike_head(self._added) - self._users_own
         for path in written & self._added:
@@ -103,6 +105,9 @@ class _Move:
         if replaced := written - self._added:
             self._git.succeeds("checkout-index", "--force", "-z", "--stdin", given=as_input(replaced))
         return self._unlike_head(self._added) - self._users_own
+
+    def _index(self) -> bytes:
+        return self._git.output("ls-files", "--stage", "-z")
 
     def _unlike_head(self, absent: set[str]) -> set[str]:
         """Return the moving files that differ from HEAD's. It lacks those in `absent`, which git may be ignoring."""

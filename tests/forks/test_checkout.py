@@ -219,6 +219,14 @@ def test_a_disk_that_fills_during_the_move(week, tmp_path):
     assert "commit or stash" not in result.stderr and result.stderr.endswith("The branch is as it was\n")
 
 
+@pytest.mark.parametrize("locked", ["refs/heads/main", "HEAD", "index"])
+def test_a_lock_that_a_crashed_git_has_left(locked, week):
+    leave_work_uncommitted(week)
+    write(week.folder / ".git", {f"{locked}.lock": ""})
+    error = week.is_refused()
+    assert f"{locked}.lock" in error and error.endswith("The branch is as it was\n")
+
+
 def test_a_file_that_cannot_be_put_back_is_named(week):
     action = f"echo half > {week.folder}/lib/new.py; chmod 555 {week.folder}/lib; exit 1"
     error = week.run_with_a_hand_on_git("switch", action, expect=2, before=AS_A_USER).stderr
