@@ -32,7 +32,10 @@ _NEUTRAL = (
     "submodule.recurse=false",
     "gc.auto=0",
     "maintenance.auto=false",
+    "worktree.useRelativePaths=false",  # it would add an extension to the repository, which an older git refuses
 )
+# The sections that say how a commit is made. An `includeIf` may set them for the user's branch or folder alone.
+_OF_COMMITS = ("user", "author", "committer", "commit", "gpg", "i18n", "merge", "filter")
 
 
 class Scratch(Git):
@@ -61,7 +64,7 @@ class Scratch(Git):
 @contextmanager
 def scratch_tree(checkout: Checkout) -> Iterator[Scratch]:
     """Check the branch's tip out in a temporary folder. Its path there ends with the whole path of the user's."""
-    git = Git(checkout.root, _neutral_options(checkout.git))
+    git = Git(checkout.root, _options(checkout.git))
     receipt = Path(checkout.common_folder, _RECEIPT)
     _remove(git, receipt)
     with tempfile.TemporaryDirectory(prefix="avgfix-rebase-") as temporary:
@@ -77,12 +80,15 @@ def scratch_tree(checkout: Checkout) -> Iterator[Scratch]:
                 _remove(git, receipt)
 
 
-def _neutral_options(git: Git) -> tuple[str, ...]:
-    """From git 2.54 on, the configuration can name hooks too."""
-    keys = git.fields("config", "--list", "--name-only", "-z")
-    hooks = [key.removesuffix(".event") for key in keys if key.startswith("hook.") and key.endswith(".event")]
-    settings = [*_NEUTRAL, *(f"{hook}.enabled=false" for hook in hooks)]
-    return tuple(word for setting in settings for word in ("-c", setting))
+def _options(git: Git) -> tuple[str, ...]:
+    settings = []
+    for row in git.fields("config", "--list", "-z"):
+        key = row.partition("\n")[0]
+        if key.partition(".")[0] in _OF_COMMITS:
+            settings.append(row.replace("\n", "=", 1))
+        elif key.startswith("hook.") and key.endswith(".event"):  # from git 2.54 on
+            settings.append(f"{key.removesuffix('.event')}.enabled=false")
+    return tuple(word for setting in (*settings, *_NEUTRAL) for word in ("-c", setting))
 
 
 def _confined(git: Git, folder: str) -> Scratch:

@@ -58,6 +58,9 @@ class Fork:
         commit_all(write(self.upstream, files))
         self.git("fetch", "--quiet", "upstream")
 
+    def merge_upstream(self):
+        self.git("merge", "--no-ff", "--message=Merge", "upstream/main")
+
     def rebase(self, *flags, expect=0):
         return avgfix("rebase", "upstream/main", *flags, expect=expect, cwd=self.folder)
 

@@ -65,6 +65,34 @@ def test_what_dash_c_passes_on_still_counts(week, monkeypatch):
     assert week.git("log", "--format=%cn", "upstream/main..").split() == ["bot", "bot"]
 
 
+@pytest.mark.parametrize("condition", ["onbranch:main", "gitdir:{folder}/.git"])
+@pytest.mark.parametrize("merges", [False, True])
+def test_an_identity_and_signing_that_are_set_for_this_branch_or_folder_alone(
+    condition, merges, week, tmp_path, monkeypatch
+):
+    signer = "#!/bin/sh\ncat > /dev/null; printf '\\n[GNUPG:] SIG_CREATED \\n' >&2; echo sealed\n"
+    settings = f"[user]\nemail = work@example.invalid\n[commit]\ngpgSign\n[gpg]\nprogram = {tmp_path}/sign\n"
+    (write(tmp_path, {"sign": signer, "work.inc": settings}) / "sign").chmod(0o755)
+    if merges:
+        week.merge_upstream()
+        week.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
+    monkeypatch.delenv("GIT_COMMITTER_EMAIL")
+    week.git("config", "user.email", "home@example.invalid")
+    week.git("config", f"includeIf.{condition.format(folder=week.folder)}.path", tmp_path / "work.inc")
+    week.rebase()
+    made = week.git("rev-list", "HEAD", "^ORIG_HEAD", "^upstream/main").split()
+    commits = [week.git("cat-file", "commit", name) for name in made]
+    assert commits and all("committer test <work@" in commit and "gpgsig sealed" in commit for commit in commits)
+
+
+@pytest.mark.new_git
+def test_relative_paths_of_work_trees_add_no_extension_to_the_repository(week):
+    week.git("config", "worktree.useRelativePaths", "true")
+    before = week.read(".git/config")
+    week.rebase()
+    assert week.read(".git/config") == before
+
+
 def test_a_setting_that_names_the_work_tree_of_them_all(week):
     week.git("config", "extensions.worktreeConfig", "true")
     week.git("config", "core.worktree", week.folder)
