@@ -6,9 +6,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from avgfix.errors import AvgfixError
-from avgfix.forks.git import SUBMODULE, Difference, Git, GitError, as_input
+from avgfix.forks.git import LINK, SUBMODULE, Difference, Git, GitError, as_input
 from avgfix.tree.transaction import locked, uninterrupted
 
 # Each of these succeeds only while an operation is unfinished.
@@ -111,8 +112,20 @@ class _Move:
 
     def _unlike_head(self, absent: set[str]) -> set[str]:
         """Return the moving files that differ from HEAD's. It lacks those in `absent`, which git may be ignoring."""
-        changed = {row[3:] for row in self._git.fields(*_STATUS, "--porcelain=v1")}
-        return changed.intersection(item.path for item in self._files).union(filter(self._is_a_file, absent))
+        moving = {item.path for item in self._files}
+        changed = {row[3:] for row in self._git.fields(*_STATUS, "--porcelain=v1")} & moving
+        return (changed - self._only_converted(changed)).union(filter(self._is_a_file, absent))
+
+    def _only_converted(self, paths: set[str]) -> set[str]:
+        """Return the files that are as git wrote them. A filter or a rule for line ends makes them look changed."""
+        found = set()
+        for row in self._git.fields(*_STATUS, "--porcelain=v2") if paths else ():
+            _, state, _, _, staged_mode, mode, _, _, path = row.split(" ", 8)
+            if path in paths and state == ".M" and staged_mode == mode != LINK:
+                with suppress(OSError):
+                    if Path(self._git.folder, path).read_bytes() == self._git.as_checked_out(f"HEAD:{path}", path):
+                        found.add(path)
+        return found
 
     def _is_a_file(self, path: str) -> bool:
         whole = os.path.join(self._git.folder, path)

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from avgfix.analysis.findings import Report
 from avgfix.config import Options, Settings, settings_for
 from avgfix.forks.checkout import Checkout
-from avgfix.forks.git import as_input
 from avgfix.forks.mirror import lent_submodules, link_surroundings
 from avgfix.forks.scratch import Scratch
 from avgfix.runs.patches import AUTHOR, COMMIT_BODY, SUBJECT
@@ -106,8 +105,7 @@ class Fixer:
         return data[: stamp.offset] if stamp else b""
 
     def _commit(self, changes: list[Change], model: str | None) -> None:
-        paths = as_input(map(self._name, changes))
-        self.scratch.output("add", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", given=paths)
+        self.scratch.on_paths(map(self._name, changes), "add", "--force")
         if model:
             self.scratch("commit", "--quiet", "--cleanup=verbatim", f"--reuse-message={model}")
         else:

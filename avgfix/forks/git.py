@@ -10,7 +10,9 @@ from functools import cache
 
 from avgfix.errors import AvgfixError, os_cause
 
-SUBMODULE = "160000"  # its mode
+# Modes in a tree.
+LINK = "120000"
+SUBMODULE = "160000"
 
 _FROM_DASH_C = {"GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"}  # git too hands these on to another repository
 _UNATTENDED = {"GIT_EDITOR": "true", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
@@ -72,6 +74,10 @@ class Git:
 
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", f"{commit}^{{tree}}")
+
+    def as_checked_out(self, blob: str, path: str) -> bytes:
+        """Return what git would write for a blob at a path, after filters and the conversion of line ends."""
+        return self.output("cat-file", "--filters", f"--path={path}", blob)
 
     def differences(self, old: str, new: str) -> list[Difference]:
         fields = self.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from avgfix.errors import AvgfixError
-from avgfix.forks.git import GitError
 from avgfix.forks.scratch import HEADS_SIDE, PICKED_SIDE, Scratch
 
 REVERTS = "This reverts commit"  # as git words it
@@ -52,7 +51,7 @@ def merge(scratch: Scratch, tip: str, upstream: str, generated: Sequence[str]) -
 def _drop(scratch: Scratch, commit: str) -> None:
     """It stays if the fork has built on it. To delete a file that has a fix is not to build on that."""
     arguments = ["--rebase-merges", "--empty=drop", "--onto", f"{commit}^", commit]
-    while _meets_a_conflict(scratch, "rebase", *arguments):
+    while not scratch.combines("rebase", *arguments):
         if not scratch.settle_deletions(PICKED_SIDE):
             scratch("rebase", "--abort")
             return
@@ -66,7 +65,8 @@ def _revert(scratch: Scratch, commit: str, merged: str) -> None:
     with_fixes = scratch("commit-tree", "-m", "With", _tree_beside(scratch, commit, merged))
     undoing = scratch("commit-tree", "-m", "Without", "-p", with_fixes, _tree_beside(scratch, f"{commit}^", merged))
     scratch.go_to(head)
-    if _meets_a_conflict(scratch, "cherry-pick", "--no-commit", undoing) and not scratch.settle_deletions(HEADS_SIDE):
+    is_undone = scratch.combines("cherry-pick", "--no-commit", undoing)
+    if not is_undone and not scratch.settle_deletions(HEADS_SIDE):
         scratch.go_to(head)  # the fork has built on it, so it stays
         return
     subject = scratch("log", "--no-show-signature", "-1", "--format=%s", commit)
@@ -82,16 +82,5 @@ def _tree_beside(scratch: Scratch, commit: str, merged: str) -> str:
 
 
 def _run(scratch: Scratch, *command: str) -> None:
-    if _meets_a_conflict(scratch, *command):
+    if not scratch.combines(*command):
         raise ConflictError(", ".join(scratch.conflicts()))
-
-
-def _meets_a_conflict(scratch: Scratch, *command: str) -> bool:
-    """Run a command. Any other failure is raised."""
-    try:
-        scratch(*command)
-    except GitError:
-        if scratch.conflicts():
-            return True
-        raise
-    return False

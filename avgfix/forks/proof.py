@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from avgfix.codemods.imports.order import module_name
 from avgfix.errors import AvgfixError
-from avgfix.forks.git import SUBMODULE, Difference, Git
+from avgfix.forks.git import LINK, SUBMODULE, Difference, Git
 from avgfix.tree.stamp import COPY, PLUGIN, fingerprint, helper_names, prose_digest, read_stamp
 
 # `prose_digest` of each plugin.py that has been released. A test holds this list to the history.
@@ -38,7 +38,6 @@ RELEASED_PROSE = frozenset(
     }
 )
 _COMMENT = re.compile(rb"#.*")
-_LINK = "120000"  # its mode
 
 _Hunk = tuple[int, int, tuple[bytes, ...]]  # the old lines from and to, and the new ones
 
@@ -84,7 +83,7 @@ def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> 
 
 def _is_a_plain_edit(item: Difference) -> bool:
     is_new = (item.status, item.new_mode) == ("A", "100644")
-    is_edited = item.status == "M" and item.old_mode == item.new_mode and item.new_mode not in (SUBMODULE, _LINK)
+    is_edited = item.status == "M" and item.old_mode == item.new_mode and item.new_mode not in (SUBMODULE, LINK)
     return is_new or is_edited
 
 
@@ -92,11 +91,11 @@ def _replaces_a_link(git: Git, item: Difference) -> bool:
     """avgfix puts a file in the place of a link, with the mode of the file that the link led to."""
     path = os.path.join(git.folder, item.path)
     mode = "100755" if os.access(path, os.X_OK) else "100644"
-    return (item.old_mode, item.new_mode) == (_LINK, mode) and os.path.isfile(path)
+    return (item.old_mode, item.new_mode) == (LINK, mode) and os.path.isfile(path)
 
 
 def _contents_before(git: Git, item: Difference) -> bytes | None:
-    if item.old_mode == _LINK:
+    if item.old_mode == LINK:
         return Path(git.folder, item.path).read_bytes()
     return git.output("cat-file", "blob", item.old_blob) if item.status == "M" else None
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from avgfix.errors import AvgfixError
 from avgfix.forks.checkout import Checkout
-from avgfix.forks.git import Git, as_input
+from avgfix.forks.git import Git, GitError, as_input
 from avgfix.tree.transaction import uninterrupted
 
 # The sides of a conflict, as git numbers them.
@@ -28,6 +28,7 @@ _NEUTRAL = (
     "rebase.forkPoint=false",
     "rerere.enabled=false",
     "core.sparseCheckout=false",
+    "core.ignoreStat=false",
     f"core.hooksPath={os.devnull}",
     "submodule.recurse=false",
     "gc.auto=0",
@@ -44,6 +45,37 @@ class Scratch(Git):
     def go_to(self, commit: str) -> None:
         self("reset", "--quiet", "--hard", commit)
 
+    def on_paths(self, paths: Iterable[str], *command: str) -> None:
+        """Run a command on some files. There may be more than a command line takes."""
+        if given := as_input(paths):
+            self.output(*command, "--pathspec-from-file=-", "--pathspec-file-nul", given=given)
+
+    def combines(self, *command: str) -> bool:
+        """Run a rebase or a merge. Return False at a conflict, and raise at any other failure."""
+        with self._without_files_that_look_changed():
+            try:
+                self(*command)
+            except GitError:
+                if self.conflicts():
+                    return False
+                raise
+        return True
+
+    @contextmanager
+    def _without_files_that_look_changed(self) -> Iterator[None]:
+        """A filter or a rule for line ends can make an untouched file look so, and git would refuse to go on."""
+        paths = self.fields("ls-files", "--modified", "-z")
+        if not paths:
+            yield
+            return
+        self.output("update-index", "--assume-unchanged", "-z", "--stdin", given=as_input(paths))
+        for path in paths:
+            Path(self.folder, path).unlink(missing_ok=True)
+        yield
+        left = as_input(row[2:] for row in self.fields("ls-files", "-v", "-z") if row.startswith("h "))
+        self.output("update-index", "--no-assume-unchanged", "-z", "--stdin", given=left)
+        self.output("checkout-index", "--force", "--index", "-z", "--stdin", given=left)
+
     def conflicts(self) -> dict[str, set[str]]:
         """Return each file that has one, with the sides that have that file."""
         sides = defaultdict(set)
@@ -57,7 +89,7 @@ class Scratch(Git):
         conflicts = self.conflicts()
         if not conflicts or any(side in sides for sides in conflicts.values()):
             return False
-        self.output("rm", "--force", "--pathspec-from-file=-", "--pathspec-file-nul", given=as_input(conflicts))
+        self.on_paths(conflicts, "rm", "--force")
         return True
 
 

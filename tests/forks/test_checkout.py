@@ -1,12 +1,13 @@
 """What `rebase` does to the user's branch, index, files and work trees, wherever it runs and whatever fails."""
 
+import os
 import signal
 
 import pytest
 
 from tests.forks.fork import SUBJECT
 from tests.support.processes import AS_A_USER, git
-from tests.support.trees import SITE, write
+from tests.support.trees import SITE, found, write
 
 
 @pytest.fixture
@@ -176,6 +177,42 @@ def test_an_unfinished_operation_is_not_cancelled(command, refs, fork, tmp_path)
     fork.git("checkout", "HEAD", "--", "shared.txt")
     assert "finish or abort the rebase or merge that is in progress" in fork.is_refused()
     fork.git(command, "--abort")
+
+
+# ---- Files that git converts ----
+
+
+@pytest.mark.parametrize("merges", [False, True])
+@pytest.mark.parametrize("changed", ["new.txt", "tutorial.txt"])
+def test_a_clean_filter_that_would_change_a_file_of_upstreams(changed, merges, week):
+    week.upstream_gets({"tutorial.txt": "cell\noutput\n"})
+    week.merge_upstream() if merges else week.rebase()
+    os.utime(week.folder / "tutorial.txt", (0, 1))
+    week.git("update-index", "--refresh")
+    week.git("config", "filter.strip.clean", "grep -v output")
+    write(week.folder, {".git/info/attributes": "tutorial.txt filter=strip\n"})
+    week.upstream_gets({changed: "other cell\noutput\n"})
+    # Within a second of its index, git compares a file's contents. This makes it do so in the temporary work tree.
+    week.run_with_a_hand_on_git("", "[ -d .git ] || touch -c -d @1 tutorial.txt")
+    assert week.is_rebased() and week.read(changed) == "other cell\noutput\n" and found(week.folder) == []
+
+
+def test_a_file_that_upstream_has_committed_with_the_wrong_line_ends(week):
+    week.upstream_gets({"run.sh": b"echo hi\r\n"})
+    write(week.upstream, {".gitattributes": "* text=auto\n*.sh text eol=lf\n"})
+    git(week.upstream, "add", ".gitattributes")
+    for name in ("first", "second"):
+        git(write(week.upstream, {name: ""}), "add", name)
+        git(week.upstream, "commit", "--message=Upload")
+        week.git("fetch", "upstream")
+        week.rebase()
+        assert week.is_rebased() and (week.folder / "run.sh").read_bytes() == b"echo hi\r\n"
+
+
+def test_the_fixes_are_committed_although_git_is_set_to_overlook_changes(week):
+    week.git("config", "core.ignoreStat", "true")
+    week.rebase()
+    assert found(week.folder) == [] and "all_reduce_avg(x)" in week.git("show", "main:lib/red.py")
 
 
 # ---- The move ----
