@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from avgfix.errors import AvgfixError
@@ -114,7 +115,15 @@ class _Move:
         """Return the moving files that differ from HEAD's. It lacks those in `absent`, which git may be ignoring."""
         moving = {item.path for item in self._files}
         changed = {row[3:] for row in self._git.fields(*_STATUS, "--porcelain=v1")} & moving
-        return (changed - self._only_converted(changed)).union(filter(self._is_a_file, absent))
+        left_over = set(filter(self._is_a_file, absent))
+        return (changed - self._only_converted(changed)) | (left_over - self._namesakes(left_over, moving - absent))
+
+    def _namesakes(self, paths: set[str], of_head: set[str]) -> set[str]:
+        """Return the paths that lead to one of HEAD's files, since the disk ignores letter case."""
+        whole = partial(os.path.join, self._git.folder)
+        spellings = {path.casefold(): path for path in of_head if self._is_a_file(path)}
+        pairs = ((path, spellings.get(path.casefold())) for path in paths)
+        return {path for path, other in pairs if other and os.lstat(whole(path)) == os.lstat(whole(other))}
 
     def _only_converted(self, paths: set[str]) -> set[str]:
         """Return the files that are as git wrote them. A filter or a rule for line ends makes them look changed."""

@@ -252,6 +252,17 @@ def test_a_folder_that_has_become_a_link(week):
     assert week.read("docs/a.txt") == "text" and week.is_clean()
 
 
+@pytest.mark.parametrize(("old_name_is", "code"), [("ln", 0), ("cp", 2)])
+def test_a_file_that_is_renamed_by_case_alone(old_name_is, code, week):
+    """A hard link stands in for a disk that ignores letter case: there the old name still leads to the file."""
+    git(week.upstream, "mv", "shared.txt", "Shared.txt")
+    week.upstream_gets({})
+    script = f"#!/bin/sh\n{old_name_is} Shared.txt shared.txt\n"
+    (write(week.folder / ".git/hooks", {"post-checkout": script}) / "post-checkout").chmod(0o755)
+    week.rebase(expect=code)
+    assert week.is_rebased() == (code == 0)
+
+
 @pytest.mark.parametrize("change", ["edit", "removal", "addition"])
 def test_a_folder_that_cannot_be_written(change, week):
     week.upstream_gets({"locked/a.txt": "old"})
