@@ -9,15 +9,13 @@ from __future__ import annotations
 import ast
 import difflib
 import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from avgfix.codemods.imports.order import module_name
 from avgfix.errors import AvgfixError
 from avgfix.forks.git import LINK, SUBMODULE, Difference, Git
-from avgfix.tree.stamp import COPY, PLUGIN, fingerprint, helper_names, prose_digest, read_stamp
+from avgfix.forks.helper_imports import apart
+from avgfix.tree.stamp import COPY, PLUGIN, fingerprint, prose_digest, read_stamp
 
 # `prose_digest` of each plugin.py that has been released. A test holds this list to the history.
 RELEASED_PROSE = frozenset(
@@ -37,17 +35,8 @@ RELEASED_PROSE = frozenset(
         "24ea60f589321ecd",
     }
 )
-_COMMENT = re.compile(rb"#.*")
 
 _Hunk = tuple[int, int, tuple[bytes, ...]]  # the old lines from and to, and the new ones
-
-
-class _Parts(NamedTuple):
-    """A file, with its imports of helpers taken apart from the rest."""
-
-    lines: list[bytes]  # the rest, without blank lines
-    imports: set[bytes]  # their names and comments
-    origins: set[str]  # the modules that they import from
 
 
 def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> None:
@@ -102,9 +91,9 @@ def _contents_before(git: Git, item: Difference) -> bytes | None:
 
 def _other_helper(path: str, after: bytes, today: bytes) -> str | None:
     """Return a module that the commit imports helpers from, and that only `--helper` or a person would have chosen."""
-    origins = _apart(after).origins
+    origins = apart(after).origins
     copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
-    others = origins - copies - _apart(today).origins
+    others = origins - copies - apart(today).origins
     # Releases differ in which scripts get the installed plugin. None gave a module of a package nothing else.
     if copies or not os.path.exists(os.path.join(os.path.dirname(path), "__init__.py")):
         others.discard(PLUGIN)
@@ -129,38 +118,10 @@ def _is_a_released_plugin(data: bytes) -> bool:
 
 
 def _changes_no_more(before: bytes, after: bytes, today: bytes) -> bool:
-    old, committed, generated = map(_apart, (before, after, today))
+    old, committed, generated = map(apart, (before, after, today))
     if not old.imports <= committed.imports <= generated.imports:
         return False
     return _hunks(old.lines, committed.lines) <= _hunks(old.lines, generated.lines)
-
-
-def _apart(data: bytes) -> _Parts:
-    lines = data.splitlines()
-    imports: set[bytes] = set()
-    origins: set[str] = set()
-    dropped: set[int] = set()
-    for node in ast.walk(ast.parse(data)):
-        if not isinstance(node, ast.stmt) or not _only_imports_helpers(node):
-            continue
-        own = range(node.lineno - 1, node.end_lineno or node.lineno)
-        shares_a_line = lines[own[0]][: node.col_offset].strip() or b";" in _COMMENT.sub(b"", lines[own[-1]])
-        if not shares_a_line:
-            dropped.update(own)
-            imports.update(alias.name.encode() for alias in ast.walk(node) if isinstance(alias, ast.alias))
-            imports.update(comment for index in own for comment in _COMMENT.findall(lines[index]))
-            origins.update(module_name(inner) for inner in ast.walk(node) if isinstance(inner, ast.ImportFrom))
-    rest = [line for index, line in enumerate(lines) if line.strip() and index not in dropped]
-    return _Parts(rest, imports, origins)
-
-
-def _only_imports_helpers(node: ast.stmt) -> bool:
-    if isinstance(node, ast.Try):
-        inner = [*node.body, *(statement for handler in node.handlers for statement in handler.body)]
-        return not (node.orelse or node.finalbody) and all(map(_only_imports_helpers, inner))
-    if not isinstance(node, ast.ImportFrom):
-        return False
-    return all(alias.name in helper_names() for alias in node.names)
 
 
 def _hunks(old: list[bytes], new: list[bytes]) -> set[_Hunk]:
