@@ -6,7 +6,7 @@ import re
 
 from avgfix.errors import AvgfixError
 from avgfix.forks.fixes import Fixer
-from avgfix.forks.history import REVERTS
+from avgfix.forks.linear import REVERTS
 from avgfix.forks.log import Commit, commits_between
 from avgfix.forks.proof import require_generated
 from avgfix.runs.patches import SUBJECT

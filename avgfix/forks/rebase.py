@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from avgfix.config import Options
 from avgfix.errors import AvgfixError
-from avgfix.forks import history
+from avgfix.forks import linear
 from avgfix.forks.checkout import Checkout, opened_checkout
 from avgfix.forks.fixes import Fixed, Fixer
 from avgfix.forks.generated import generated_commits
@@ -64,7 +64,7 @@ def _in_the_scratch_tree(
     """Return the commit that the branch should move to, and what there is to say of it."""
     tip = checkout.tip
     with scratch_tree(checkout) as scratch:
-        merge = history.merge_with_changes(scratch, tip, upstream)
+        merge = linear.merge_with_changes(scratch, tip, upstream)
         if merge and request.onto:
             raise AvgfixError(
                 f"--onto would lose what was written in the merge {merge[:12]}. Leave the flag out to merge instead, "
@@ -74,10 +74,10 @@ def _in_the_scratch_tree(
         generated = generated_commits(fixer, tip, upstream, skips_reverted=bool(merge))
         try:
             if merge:
-                history.merge(scratch, tip, upstream, generated)
+                linear.merge(scratch, tip, upstream, generated)
             else:
-                history.rebase(scratch, tip, upstream, onto, generated)
-        except history.ConflictError as conflict:
+                linear.rebase(scratch, tip, upstream, onto, generated)
+        except linear.ConflictError as conflict:
             raise AvgfixError(_advice(request, str(conflict), is_a_merge=bool(merge))) from None
         before = commits_between(scratch, upstream, tip)
         carried, left_out = carried_and_left_out(before, commits_between(scratch, onto, "HEAD"))
