@@ -33,12 +33,12 @@ _MAX_LISTED = 20  # commits
 @setting_options
 @header_option
 def rebase(upstream: str, onto: str | None, strict: bool, **options: Any) -> None:
-    """Rebase the current branch, and make its fixes again.
+    """Rebase the current branch, or merge into it, and make its fixes again.
 
-    The result is what git gives without the generated commit, and then the fixes as one commit on top. The old one is
-    dropped only if it holds nothing else. The branch moves once, at the end.
+    The result is what git gives without the fixes, and then what `apply` writes. A fork that has merged upstream gets
+    one more merge, and any other is rebased. The branch moves once, at the end.
 
-    Exits with 0 if nothing is left to do, 1 if it is rebased and some sites remain, and 2 if it is not rebased.
+    Exits with 0 if nothing is left to do, 1 if some sites remain, and 2 if the branch could not be moved.
 
     \b
     Examples:
@@ -51,7 +51,7 @@ def rebase(upstream: str, onto: str | None, strict: bool, **options: Any) -> Non
     with _interruptible() as finish_anyway:
         rebased = run(Request(upstream, onto), options_from(**options), before_the_move=finish_anyway)
         _say_the_outcome(rebased, onto or upstream)
-    sys.exit(rebased.fixed.left.exit_code(strict))
+    sys.exit(rebased.outcome.fixed.left.exit_code(strict))
 
 
 @contextmanager
@@ -74,22 +74,30 @@ def _interruptible() -> Iterator[Callable[[], None]]:
 
 
 def _say_the_outcome(rebased: Rebased, base: str) -> None:
-    left = rebased.fixed.left
+    left = rebased.outcome.fixed.left
     output.say_problems(left)
     if left.errors:
         outcome = "the branch is as it was" if rebased.is_as_it_was else "nothing was committed"
         output.say_notes([f"{outcome}. To leave a file out, add --exclude PATH"])
         return
     output.say_findings(left.findings, sys.stdout)
-    outcome = f"{rebased.branch} is up to date."
+    summary = f"{rebased.branch} is up to date."
     if rebased.has_moved:
-        _say_commits("Carried over", rebased.carried)
-        _say_commits("Left out", rebased.left_out)
-        fixed = plural(rebased.fixed.sites, "site")
-        outcome = f"Moved {rebased.branch} from {rebased.old_tip[:12]} onto {base}, and fixed {fixed}."
+        _say_commits("Carried over", rebased.outcome.carried)
+        _say_commits("Left out", rebased.outcome.left_out)
+        summary = _what_has_moved(rebased, base)
     if left.findings:
-        outcome += f" Left for a person: {text.tally(left.findings)}."
-    print(printable(outcome), flush=True)
+        summary += f" Left for a person: {text.tally(left.findings)}."
+    print(printable(summary), flush=True)
+
+
+def _what_has_moved(rebased: Rebased, base: str) -> str:
+    branch, old_tip, sites = rebased.branch, rebased.old_tip[:12], plural(rebased.outcome.fixed.sites, "site")
+    if rebased.outcome.is_a_rebase:
+        return f"Moved {branch} from {old_tip} onto {base}, and fixed {sites}."
+    if rebased.outcome.is_a_merge:
+        return f"Merged {base} into {branch}, which was at {old_tip}, and fixed {sites}."
+    return f"{branch} has all of {base}. Fixed {sites}, in a commit on top of {old_tip}."
 
 
 def _say_commits(fate: str, commits: Sequence[Commit]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from avgfix.tree.transaction import Write, commit
 
 class Fixed(NamedTuple):
     sites: int
+    has_changes: bool
     left: Report  # if this has errors, nothing was fixed
 
 
@@ -42,15 +43,32 @@ class Fixer:
         self._uncommitted_settings = _uncommitted_settings(checkout, options)
         link_surroundings(checkout.root, self._prefix)
 
-    def fixed_files(self) -> dict[str, bytes]:
-        """Return what the fixes make of each file, and write nothing."""
-        with lent_submodules(self._checkout.root, self.scratch), self._opened() as targets:
+    def helper(self) -> str | None:
+        with self._opened() as targets:
+            return self._settings(targets).helper
+
+    def fixed_files(self, instead: Mapping[str, bytes] | None = None) -> dict[str, bytes]:
+        """Return what the fixes make of each file, and leave the tree as it is. `instead` stands in for some files."""
+        with (
+            self._holding(instead or {}),
+            lent_submodules(self._checkout.root, self.scratch),
+            self._opened() as targets,
+        ):
             plan = Run(targets, self._settings(targets), may_be_empty=True, is_source_enough=True).plan()
         require_no_errors(plan)
         return {self._name(change): change.after for change in work_of(plan).changes}
 
-    def fix(self, model: str | None) -> Fixed:
-        """Commit the fixes. An earlier generated commit, the `model`, hands down its message and its author."""
+    @contextmanager
+    def _holding(self, files: Mapping[str, bytes]) -> Iterator[None]:
+        before = {path: self.scratch.read(path) for path in files}
+        self.scratch.write(files)
+        try:
+            yield
+        finally:
+            self.scratch.write(before)
+
+    def fix(self) -> Fixed:
+        """Write the fixes, and stage them."""
         with lent_submodules(self._checkout.root, self.scratch) as submodules, self._opened() as targets:
             settings = self._settings(targets)
             plan = Run(targets, settings, may_be_empty=True).plan(former_header=self._former_header)
@@ -64,9 +82,8 @@ class Fixer:
             unwritten = tuple(f"{targets.display(change.path)} " for change in others)
             notes = [note for note in plan.after.notes if not note.startswith(unwritten)]
             notes += _notes_on_the_rest(targets, left, others, self.scratch.folder, submodules)
-        if ours:
-            self._commit(ours, model)
-        return Fixed(_fixable(plan.before) - _fixable(left), replace(left, notes=tuple(notes)))
+        self.scratch.on_paths(map(self._name, ours), "add", "--force")
+        return Fixed(_fixable(plan.before) - _fixable(left), bool(ours), replace(left, notes=tuple(notes)))
 
     @contextmanager
     def _opened(self) -> Iterator[Targets]:
@@ -104,12 +121,13 @@ class Fixer:
         stamp = read_stamp(data)
         return data[: stamp.offset] if stamp else b""
 
-    def _commit(self, changes: list[Change], model: str | None) -> None:
-        self.scratch.on_paths(map(self._name, changes), "add", "--force")
-        if model:
-            self.scratch("commit", "--quiet", "--cleanup=verbatim", f"--reuse-message={model}")
-        else:
-            self.scratch("commit", "--quiet", f"--author={AUTHOR}", f"--message={SUBJECT}\n\n{COMMIT_BODY}")
+
+def commit_the_fixes(scratch: Scratch, model: str | None) -> None:
+    """An earlier generated commit, the `model`, hands down its message and its author."""
+    if model:
+        scratch("commit", "--quiet", "--cleanup=verbatim", f"--reuse-message={model}")
+    else:
+        scratch("commit", "--quiet", f"--author={AUTHOR}", f"--message={SUBJECT}\n\n{COMMIT_BODY}")
 
 
 def _uncommitted_settings(checkout: Checkout, options: Options) -> Settings | None:

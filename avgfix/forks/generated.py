@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import re
-
 from avgfix.errors import AvgfixError
 from avgfix.forks.fixes import Fixer
-from avgfix.forks.linear import REVERTS
 from avgfix.forks.log import Commit, commits_between
 from avgfix.forks.proof import require_generated
 from avgfix.runs.patches import SUBJECT
 
 
-def generated_commits(fixer: Fixer, tip: str, upstream: str, *, skips_reverted: bool) -> list[str]:
+def generated_commits(fixer: Fixer, tip: str, upstream: str) -> list[str]:
     """List them, newest first. Raise if a commit has just their subject, and is not proved to be one."""
     scratch = fixer.scratch
-    messages = scratch("log", "--no-show-signature", "--format=%b", f"{upstream}..{tip}") if skips_reverted else ""
-    reverted = set(re.findall(rf"{REVERTS} (\w+)", messages))
     found = []
     for commit in reversed(commits_between(scratch, upstream, tip)):
-        if SUBJECT in commit.subject and not commit.is_a_merge and commit.name not in reverted:
+        if SUBJECT in commit.subject and not commit.is_a_merge:
             try:
                 _prove(fixer, commit)
             except AvgfixError:

@@ -11,9 +11,12 @@ from functools import cache
 from avgfix.errors import AvgfixError, os_cause
 
 # Modes in a tree.
+FILES = ("100644", "100755")
 LINK = "120000"
 SUBMODULE = "160000"
 
+# Little is left of a short file once it has its fixes. The limit on the number of files is that of `git merge`.
+_RENAMES = ("--find-renames=10%", "-l7000")
 _FROM_DASH_C = {"GIT_CONFIG_PARAMETERS", "GIT_CONFIG_COUNT"}  # git too hands these on to another repository
 _UNATTENDED = {"GIT_EDITOR": "true", "GIT_LITERAL_PATHSPECS": "1", "GIT_OPTIONAL_LOCKS": "0"}
 
@@ -79,22 +82,38 @@ class Git:
         """Return what git would write for a blob at a path, after filters and the conversion of line ends."""
         return self.output("cat-file", "--filters", f"--path={path}", blob)
 
-    def differences(self, old: str, new: str) -> list[Difference]:
-        fields = self.fields("diff-tree", "-r", "-z", "--no-renames", "--ignore-submodules=none", old, new)
-        rows = zip(fields[::2], fields[1::2], strict=True)
-        return [Difference(path, *summary.removeprefix(":").split()) for summary, path in rows]
+    def files_of(self, commit: str) -> set[str]:
+        """Return its regular files."""
+        rows = self.fields("ls-tree", "-r", "-z", commit)
+        return {row.partition("\t")[2] for row in rows if row.startswith(FILES)}
+
+    def differences(self, old: str, new: str, *, follows_renames: bool = False) -> list[Difference]:
+        flags = _RENAMES if follows_renames else ("--no-renames",)
+        fields = iter(self.fields("diff-tree", "-r", "-z", *flags, "--ignore-submodules=none", old, new))
+        found = []
+        for summary in fields:
+            *sides, status = summary.removeprefix(":").split()
+            old_path = next(fields)
+            path = next(fields) if status.startswith("R") else old_path
+            found.append(Difference(path, old_path, status[0], *sides))
+        return found
+
+    def renames(self, old: str, new: str) -> dict[str, str]:
+        differences = self.differences(old, new, follows_renames=True)
+        return {item.old_path: item.path for item in differences if item.status == "R"}
 
 
 @dataclass(frozen=True)
 class Difference:
-    """One path in which two commits differ."""
+    """One file in which two commits differ."""
 
     path: str
+    old_path: str
+    status: str  # git's letter: "A" for added, "D" for deleted, "M" for modified, "R" for renamed
     old_mode: str
     new_mode: str
     old_blob: str
     new_blob: str
-    status: str  # git's letter: "A" for added, "D" for deleted, "M" for modified
 
 
 def as_input(paths: Iterable[str]) -> bytes:

@@ -12,10 +12,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from avgfix.errors import AvgfixError
+from avgfix.errors import AvgfixError, FileError
 from avgfix.forks.git import LINK, SUBMODULE, Difference, Git
-from avgfix.forks.helper_imports import apart
-from avgfix.tree.stamp import COPY, PLUGIN, fingerprint, prose_digest, read_stamp
+from avgfix.forks.helper_imports import apart, other_helper
+from avgfix.tree.stamp import COPY, fingerprint, prose_digest, read_stamp
 
 # `prose_digest` of each plugin.py that has been released. A test holds this list to the history.
 RELEASED_PROSE = frozenset(
@@ -56,8 +56,10 @@ def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> 
         today = generated.get(item.path)
         if not _is_generated(item.path, before, after, today):
             handwritten.append(item.path)
-        elif before and today and (helper := _other_helper(os.path.join(git.folder, item.path), after, today)):
-            other_helpers[helper] = item.path
+        elif before and today:
+            path = os.path.join(git.folder, item.path)
+            if helper := other_helper(path, apart(after).origins, expected=apart(today).origins):
+                other_helpers[helper] = item.path
     if handwritten:
         raise AvgfixError(
             f"move your own changes to {', '.join(handwritten)} out of commit {commit[:12]}, "
@@ -89,23 +91,12 @@ def _contents_before(git: Git, item: Difference) -> bytes | None:
     return git.output("cat-file", "blob", item.old_blob) if item.status == "M" else None
 
 
-def _other_helper(path: str, after: bytes, today: bytes) -> str | None:
-    """Return a module that the commit imports helpers from, and that only `--helper` or a person would have chosen."""
-    origins = apart(after).origins
-    copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
-    others = origins - copies - apart(today).origins
-    # Releases differ in which scripts get the installed plugin. None gave a module of a package nothing else.
-    if copies or not os.path.exists(os.path.join(os.path.dirname(path), "__init__.py")):
-        others.discard(PLUGIN)
-    return min(others, default=None)
-
-
 def _is_generated(path: str, before: bytes | None, after: bytes, today: bytes | None) -> bool:
     try:
         if os.path.basename(path) == f"{COPY}.py":
             return _is_a_released_plugin(after) and (before is None or _is_a_released_plugin(before))
         return before is not None and today is not None and _changes_no_more(before, after, today)
-    except (SyntaxError, ValueError):
+    except (FileError, SyntaxError, ValueError):
         return False
 
 

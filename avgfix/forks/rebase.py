@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from avgfix.config import Options
-from avgfix.errors import AvgfixError
-from avgfix.forks import linear
+from avgfix.errors import AvgfixError, FileError
+from avgfix.forks import linear, merging
 from avgfix.forks.checkout import Checkout, opened_checkout
-from avgfix.forks.fixes import Fixed, Fixer
+from avgfix.forks.fixes import Fixed, Fixer, commit_the_fixes
 from avgfix.forks.generated import generated_commits
 from avgfix.forks.git import Git, GitError
 from avgfix.forks.log import Commit, carried_and_left_out, commits_between
-from avgfix.forks.scratch import scratch_tree
+from avgfix.forks.refusals import require_the_same_helper, require_upstreams_imports
+from avgfix.forks.scratch import ConflictError, scratch_tree
 
 
 class Request(NamedTuple):
@@ -28,12 +30,20 @@ class Request(NamedTuple):
         return shlex.join(["git", "rebase", *onto, self.upstream])
 
 
+class Outcome(NamedTuple):
+    """What has been done in the scratch tree."""
+
+    fixed: Fixed
+    is_a_merge: bool = False
+    is_a_rebase: bool = False  # if it is neither, there are only fixes
+    carried: Sequence[Commit] = ()
+    left_out: Sequence[Commit] = ()
+
+
 class Rebased(NamedTuple):
     branch: str
     old_tip: str
-    fixed: Fixed
-    carried: list[Commit]
-    left_out: list[Commit]
+    outcome: Outcome
     has_moved: bool = False
     is_as_it_was: bool = False  # this is checked only if the scan has errors
 
@@ -44,8 +54,9 @@ def rebase(request: Request, options: Options, before_the_move: Callable[[], Non
         upstream = _upstream_named(git, request.upstream)
         onto = upstream if request.onto is None else _new_base_named(git, request.onto)
         try:
-            result, rebased = _in_the_scratch_tree(checkout, request, upstream, onto, options)
-            if rebased.fixed.left.errors:
+            result, outcome = _in_the_scratch_tree(checkout, request, upstream, onto, options)
+            rebased = Rebased(checkout.branch, checkout.tip, outcome)
+            if outcome.fixed.left.errors:
                 return rebased._replace(is_as_it_was=checkout.is_as_it_was())
             if git.is_ancestor(onto, checkout.tip) and git.tree_of(result) == git.tree_of(checkout.tip):
                 return rebased
@@ -60,29 +71,58 @@ def rebase(request: Request, options: Options, before_the_move: Callable[[], Non
 
 def _in_the_scratch_tree(
     checkout: Checkout, request: Request, upstream: str, onto: str, options: Options
-) -> tuple[str, Rebased]:
+) -> tuple[str, Outcome]:
     """Return the commit that the branch should move to, and what there is to say of it."""
-    tip = checkout.tip
     with scratch_tree(checkout) as scratch:
-        merge = linear.merge_with_changes(scratch, tip, upstream)
+        merge = merging.merge_to_keep(scratch, checkout.tip, upstream)
         if merge and request.onto:
             raise AvgfixError(
-                f"--onto would lose what was written in the merge {merge[:12]}. Leave the flag out to merge instead, "
-                f"or run `{request.git_command()}` and write those changes again"
+                f"this fork merges, as in {merge[:12]}, and --onto would rewrite its history. Run "
+                f"`avgfix rebase {shlex.quote(request.onto)}` to merge instead, or `{request.git_command()}`, "
+                "which loses what was written in the merges"
             )
         fixer = Fixer(checkout, scratch, options)
-        generated = generated_commits(fixer, tip, upstream, skips_reverted=bool(merge))
-        try:
-            if merge:
-                linear.merge(scratch, tip, upstream, generated)
-            else:
-                linear.rebase(scratch, tip, upstream, onto, generated)
-        except linear.ConflictError as conflict:
-            raise AvgfixError(_advice(request, str(conflict), is_a_merge=bool(merge))) from None
-        before = commits_between(scratch, upstream, tip)
-        carried, left_out = carried_and_left_out(before, commits_between(scratch, onto, "HEAD"))
-        fixed = fixer.fix(generated[0] if generated else None)
-        return scratch("rev-parse", "HEAD"), Rebased(checkout.branch, tip, fixed, carried, left_out)
+        if merge:
+            outcome = _merged(fixer, request, checkout.tip, upstream)
+        else:
+            outcome = _rebased(fixer, request, checkout.tip, upstream, onto)
+        if not outcome.fixed.left.errors:
+            require_upstreams_imports(scratch, onto)
+        return scratch("rev-parse", "HEAD"), outcome
+
+
+def _merged(fixer: Fixer, request: Request, tip: str, upstream: str) -> Outcome:
+    scratch = fixer.scratch
+    scratch.go_to(tip)
+    with suppress(FileError):  # a tree that cannot be scanned is an error only if it is the result
+        require_the_same_helper(fixer, upstream)
+    has_news = not scratch.is_ancestor(upstream, tip)
+    try:
+        if has_news:
+            merging.start_the_merge(fixer, upstream)
+    except ConflictError as conflict:
+        raise AvgfixError(_advice(request, str(conflict), is_a_merge=True)) from None
+    fixed = fixer.fix()
+    if has_news:
+        merging.commit_the_merge(scratch, request.upstream, has_fixes=fixed.has_changes)
+    elif fixed.has_changes:
+        commit_the_fixes(scratch, model=None)
+    return Outcome(fixed, is_a_merge=has_news)
+
+
+def _rebased(fixer: Fixer, request: Request, tip: str, upstream: str, onto: str) -> Outcome:
+    scratch = fixer.scratch
+    generated = generated_commits(fixer, tip, upstream)
+    try:
+        linear.rebase(scratch, tip, upstream, onto, generated)
+    except ConflictError as conflict:
+        raise AvgfixError(_advice(request, str(conflict), is_a_merge=False)) from None
+    before = commits_between(scratch, upstream, tip)
+    carried, left_out = carried_and_left_out(before, commits_between(scratch, onto, "HEAD"))
+    fixed = fixer.fix()
+    if fixed.has_changes:
+        commit_the_fixes(scratch, model=generated[0] if generated else None)
+    return Outcome(fixed, is_a_rebase=True, carried=carried, left_out=left_out)
 
 
 def _advice(request: Request, files: str, *, is_a_merge: bool) -> str:

@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from avgfix.errors import AvgfixError
 from avgfix.forks.checkout import Checkout
 from avgfix.forks.git import Git, GitError, as_input
+from avgfix.tree.discovery import is_python_file
+from avgfix.tree.stamp import helper_origins
 from avgfix.tree.transaction import uninterrupted
 
-# The sides of a conflict, as git numbers them.
-HEADS_SIDE = "2"
-PICKED_SIDE = "3"
+PICKED_SIDE = "3"  # of a conflict, as git numbers them
 
 _RECEIPT = "avgfix-scratch-tree"  # in git's own folder. It names the tree, so that one of a killed run is found.
 # These settings of the user's would move other branches, hide files or conflicts, or run hooks on commits that may be
@@ -39,11 +39,35 @@ _NEUTRAL = (
 _OF_COMMITS = ("user", "author", "committer", "commit", "gpg", "i18n", "merge", "filter")
 
 
+class ConflictError(AvgfixError):
+    """Two commits have changed the same lines. The message lists the files."""
+
+
 class Scratch(Git):
     """git in a work tree that has no branch, and whose files may be thrown away."""
 
     def go_to(self, commit: str) -> None:
         self("reset", "--quiet", "--hard", commit)
+
+    def read(self, path: str) -> bytes:
+        return Path(self.folder, path).read_bytes()
+
+    def write(self, files: Mapping[str, bytes]) -> None:
+        """These must be regular files of HEAD. A link could lead out of the tree."""
+        for path, data in files.items():
+            Path(self.folder, path).write_bytes(data)
+
+    def helper_origins(self, path: str) -> set[str]:
+        """Return the modules that a file imports any helper from."""
+        return helper_origins(self.read(path)) if is_python_file(os.path.join(self.folder, path)) else set()
+
+    def with_the_change(self, ours: bytes, *, old: bytes, new: bytes) -> bytes:
+        """Make the change from `old` to `new` in `ours`, except on or beside lines in which that differs from `old`."""
+        with tempfile.TemporaryDirectory(prefix="avgfix-") as folder:
+            files = {Path(folder, name): data for name, data in (("ours", ours), ("old", old), ("new", new))}
+            for file, data in files.items():
+                file.write_bytes(data)
+            return self.output("merge-file", "--stdout", "--ours", *map(str, files))
 
     def on_paths(self, paths: Iterable[str], *command: str) -> None:
         """Run a command on some files. There may be more than a command line takes."""

@@ -10,6 +10,13 @@ from tests.support.trees import SITE, avgfix, snapshot, write
 
 SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"
 LOCAL_SUBMODULES = ("-c", "protocol.file.allow=always")
+STEPS = SITE + "".join(f"    step({number})\n" for number in range(9))
+LONG = SITE + "\n" * 9 + "END = 1\n"
+ONLY_USE = SITE.replace("    dist.barrier()\n", "")  # so its fix drops the import of `dist`
+
+
+def with_a_division_before(step):
+    return STEPS.replace(f"    step({step})", f"    x /= 2\n    step({step})")
 
 
 class Fork:
@@ -58,6 +65,33 @@ class Fork:
         commit_all(write(self.upstream, files))
         self.git("fetch", "--quiet", "upstream")
 
+    def edit(self, name, old, new):
+        assert old in self.read(name)
+        self.commit({name: self.read(name).replace(old, new).encode()})
+
+    def upstream_edits(self, name, old, new):
+        text = (self.upstream / name).read_text()
+        assert old in text
+        self.upstream_gets({name: text.replace(old, new).encode()})
+
+    def release(self, version, file="lib/version"):
+        """As verl does it: the bump is on a side branch, which main never gets."""
+        git(self.upstream, "switch", "--detach")
+        commit_all(write(self.upstream, {file: f"{version}\n"}))
+        git(self.upstream, "commit", "--amend", f"--message=Bump to {version}")
+        git(self.upstream, "tag", f"v{version}")
+        git(self.upstream, "switch", "main")
+        self.git("fetch", "--tags", "upstream")
+
+    def starts_from(self, files):
+        self.upstream_gets(files)
+        self.git("merge", "--ff-only", "upstream/main")
+
+    def write_in_a_merge(self):
+        self.upstream_gets({"lib/new.py": "A = 1\n"})
+        self.git("merge", "--no-commit", "--no-ff", "upstream/main")
+        self.commit({"mine.txt": "written in the merge"}, "--message=Merge")
+
     def merge_upstream(self):
         self.git("merge", "--no-ff", "--message=Merge", "upstream/main")
 
@@ -95,6 +129,9 @@ class Fork:
         (shim / "git").chmod(0o755)
         return self.shell("exec avgfix rebase upstream/main", expect, first=[shim], **options)
 
+    def rebase_with(self, release):
+        self.shell("python -m avgfix rebase upstream/main", paths=[self.folder_of_release(release)])
+
     def fix_with(self, release, *flags):
         """Make the generated commit as the guide of an earlier release did."""
         mail = self.upstream.with_name("fixes.mbox")
@@ -111,7 +148,10 @@ class Fork:
         return self.git("log", "--format=%s", "upstream/main..").splitlines()
 
     def is_rebased(self):
-        return not self.git("rev-list", "..upstream/main")
+        return self.has("upstream/main")
+
+    def has(self, commit):
+        return not self.git("rev-list", f"..{commit}")
 
     def is_clean(self):
         return not self.git("status", "--short")

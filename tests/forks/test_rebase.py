@@ -6,16 +6,13 @@ import shutil
 
 import pytest
 
-from tests.forks.fork import SUBJECT
+from tests.forks.fork import LONG, STEPS, SUBJECT, with_a_division_before
 from tests.support import ROOT
-from tests.support.guides import FORK_GUIDE, GUIDES, blocks
-from tests.support.processes import git
+from tests.support.guides import FORK_GUIDE, blocks
 from tests.support.trees import SITE, avgfix, found, sources, write
 from tests.support.wheels import unpack
 
 FOR_A_PERSON = SITE.replace("dist.all_reduce", "x.allreduce")
-STEPS = SITE + "".join(f"    step({number})\n" for number in range(9))
-LONG = SITE + "\n" * 9 + "END = 1\n"
 
 
 def test_an_ordinary_week(fork):
@@ -70,10 +67,6 @@ def test_a_fork_with_the_same_files_as_upstream_still_moves(fork):
     assert fork.git("rev-parse", "HEAD") == fork.git("rev-parse", "upstream/main")
 
 
-def with_a_division_before(step):
-    return STEPS.replace(f"    step({step})", f"    x /= 2\n    step({step})")
-
-
 @pytest.mark.parametrize("step", [1, 4], ids=["beside a fix", "far from one"])
 @pytest.mark.parametrize(
     "later", [with_a_division_before(8), STEPS, STEPS + "    x /= 3\n"], ids=["moved", "reverted", "replaced"]
@@ -89,7 +82,7 @@ def test_a_backport_is_not_applied_twice(step, later, fork):
     assert sources(fork.folder) == sources(fork.upstream) and fork.subjects() == [SUBJECT]
 
 
-def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fork, folder_of_release):
+def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fork):
     fork.upstream_gets({"lib/red.py": STEPS})
     fork.git("merge", "upstream/main")
     fork.fix_with("e1a21c5")
@@ -98,7 +91,7 @@ def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fo
     fork.git("cherry-pick", "upstream/main")
     fork.upstream_gets({"lib/red.py": with_a_division_before(8)})
     [finding] = re.findall(r"(?s)```sh\n(ids.*?)```", (ROOT / "CHANGELOG.md").read_text())
-    fork.shell("python -m avgfix rebase upstream/main", paths=[folder_of_release("e1a21c5")])
+    fork.rebase_with("e1a21c5")
     assert fork.read("lib/red.py").count("x /= 2") == 2
     [commit] = fork.shell(finding).stdout.split()[1::2]
     fork.git("rebase", "--rebase-merges", "--onto", f"{commit}^", commit)
@@ -130,7 +123,7 @@ def test_to_delete_a_file_that_has_a_fix_is_not_to_build_on_it(merges, fork):
     fork.git("rm", "lib/unused.py")
     fork.git("commit", "--message=Delete\n\n#12 asked for it")
     if merges:
-        write_in_a_merge(fork)
+        fork.write_in_a_merge()
     fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
     fork.rebase()
     assert "all_reduce_avg(y)" in fork.read("lib/red.py") and not (fork.folder / "lib/unused.py").exists()
@@ -152,7 +145,7 @@ def test_a_call_of_a_helper_keeps_its_import_when_upstream_drops_its_avg(merges,
     fork.rebase()
     fork.commit({"lib/red.py": fork.read("lib/red.py") + "all_reduce_avg(END)\n"})
     if merges:
-        write_in_a_merge(fork)
+        fork.write_in_a_merge()
     fork.upstream_gets({"lib/red.py": LONG.replace("AVG", "SUM")})
     fork.rebase()
     assert "import all_reduce_avg\n" in fork.read("lib/red.py") and (fork.folder / "lib/_avgfix.py").exists()
@@ -199,93 +192,13 @@ def test_a_failure_of_git_is_not_taken_for_a_commit_that_was_built_on(fork):
     assert "no luck" in error and fork.state() == before
 
 
-# ---- Forks that merge ----
-
-
-def write_in_a_merge(fork):
-    fork.upstream_gets({"lib/new.py": "A = 1\n"})
-    fork.git("merge", "--no-commit", "--no-ff", "upstream/main")
-    fork.commit({"mine.txt": "written in the merge"}, "--message=Merge")
-
-
-def test_what_was_written_in_a_merge_is_kept(fork):
-    fork.rebase()
-    write_in_a_merge(fork)
-    merge = fork.git("rev-parse", "HEAD")
-    for name in "yz":
-        fork.upstream_gets({"lib/red.py": SITE.replace("(x", f"({name}")})
-        fork.rebase()
-        assert fork.read("mine.txt") == "written in the merge" and f"all_reduce_avg({name})" in fork.read("lib/red.py")
-    added = fork.git("log", "--first-parent", "--format=%s", f"{merge}..").splitlines()
-    assert added == [SUBJECT, "Merge upstream", "Merge upstream", f'Revert "{SUBJECT}"']
-    assert not fork.git("rev-list", f"..{merge}") and "`Revert`" in GUIDES[FORK_GUIDE]
-
-
-def test_a_merge_with_nothing_of_its_own_is_flattened(fork):
-    fork.rebase()
-    fork.commit({"mine.txt": "kept"})
-    fork.upstream_gets({"lib/new.py": "A = 1\n"})
-    fork.git("merge", "--message=Merge", "upstream/main")
-    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
-    fork.rebase()
-    assert fork.subjects() == [SUBJECT, "Our work"]
-
-
-def test_the_commits_that_a_merge_brought_in_stay_upstreams(fork):
-    """Its second commit undoes the first, which by itself would conflict with the fork's."""
-    fork.rebase()
-    fork.commit({"shared.txt": "ours\n"})
-    fork.upstream_gets({"shared.txt": "theirs\n"})
-    fork.upstream_gets({"shared.txt": b"\n", "other.txt": ""})
-    fork.git("merge", "--message=Merge", "upstream/main")
-    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
-    fork.rebase()
-    assert fork.subjects() == [SUBJECT, "Our work"] and fork.read("shared.txt") == "ours\n"
-
-
-def test_the_advice_after_a_conflict_in_a_merge_leads_to_the_end(fork):
-    write_in_a_merge(fork)
-    fork.rebase()
-    error = conflict_in_a_week_when_a_fixed_line_changes(fork)
-    assert "run `git merge upstream/main`" in error and "take upstream's side" in error
-    fork.git("merge", "--strategy-option=theirs", "--no-edit", "upstream/main")
-    fork.rebase()
-    # The import of the first generated commit is left, and must not conflict either.
-    fork.upstream_gets({"lib/red.py": SITE.replace("(x,", "(x.data,").replace("dist\n", "dist\nimport os\n")})
-    fork.rebase()
-    avgfix("apply", fork.upstream)
-    assert fork.read("lib/red.py") == (fork.upstream / "lib/red.py").read_text()
-
-
-def test_a_generated_commit_below_a_merge_stays_whole_if_it_was_built_on(fork):
-    fork.upstream_gets({"lib/red.py": SITE.replace("    dist.barrier()\n", "").replace("\n\n", "\n\n\nA = 1\n\n", 1)})
-    fork.rebase()
-    built_on = fork.read("lib/red.py").replace("import all_reduce_avg", "import all_reduce_avg  # mine")
-    assert "import torch" not in built_on  # so half a revert would leave `dist` unbound
-    fork.commit({"lib/red.py": built_on})
-    write_in_a_merge(fork)
-    fork.upstream_gets({"other.txt": ""})
-    fork.rebase()
-    assert fork.read("lib/red.py") == built_on and fork.is_rebased()
-
-
 # ---- From one release to the next ----
-
-
-def release(fork, version, file="lib/version"):
-    """As verl does it: the bump is on a side branch, which main never gets."""
-    git(fork.upstream, "switch", "--detach")
-    write(fork.upstream, {file: f"{version}\n"})
-    git(fork.upstream, "commit", "--all", f"--message=Bump to {version}")
-    git(fork.upstream, "tag", f"v{version}")
-    git(fork.upstream, "switch", "main")
-    fork.git("fetch", "--tags", "upstream")
 
 
 @pytest.fixture
 def on_a_release(fork):
     fork.upstream_gets({"lib/version": "2.0.dev\n"})
-    release(fork, "1.1")
+    fork.release("1.1")
     fork.git("reset", "--hard", "v1.1")
     fork.commit({"mine.txt": "kept"})
     avgfix("rebase", "v1.1", cwd=fork.folder)
@@ -315,11 +228,6 @@ def test_the_advice_after_a_conflict_has_onto(on_a_release):
     )
 
 
-def test_onto_does_not_lose_what_was_written_in_a_merge(fork):
-    write_in_a_merge(fork)
-    assert "would lose what was written in the merge" in fork.is_refused("--onto=upstream/main^")
-
-
 @pytest.mark.slow
 def test_real_verl_from_each_release_to_the_next(fork, tmp_path):
     versions = ["0.7.0", "0.7.1", "0.8.0", "0.9.0", "0.9.1"]
@@ -330,7 +238,7 @@ def test_real_verl_from_each_release_to_the_next(fork, tmp_path):
         shutil.rmtree(fork.upstream / "verl", ignore_errors=True)
         shutil.copytree(unpack(f"verl=={version}", tmp_path / version) / "verl", fork.upstream / "verl")
         fork.upstream_gets({"verl/version/version": f"{version}.dev\n"})
-        release(fork, version, "verl/version/version")
+        fork.release(version, "verl/version/version")
 
     def own_files(folder):
         return [{"verl/utils/acme.py": SITE.encode()}, {edited: b"# Acme\n" + (folder / edited).read_bytes()}]
