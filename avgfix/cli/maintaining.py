@@ -85,6 +85,8 @@ def _say_the_outcome(rebased: Rebased, base: str) -> None:
     if rebased.has_moved:
         _say_commits("Carried over", rebased.outcome.carried)
         _say_commits("Left out", rebased.outcome.left_out)
+        if kept := rebased.outcome.kept:
+            print(printable(f"Later commits have built on the generated one, so it stays for {', '.join(kept)}."))
         summary = _what_has_moved(rebased, base)
     if left.findings:
         summary += f" Left for a person: {text.tally(left.findings)}."

@@ -8,7 +8,7 @@ from contextlib import suppress
 from avgfix.errors import FileError
 from avgfix.forks.fixes import Fixer
 from avgfix.forks.git import FILES
-from avgfix.forks.helper_imports import apart, can_be_parsed, mentions_a_helper, without_helper_imports
+from avgfix.forks.helper_imports import apart, can_be_parsed, helpers_mentioned, without_helper_imports
 from avgfix.forks.round_trip import RoundTrip
 from avgfix.forks.scratch import Scratch
 from avgfix.tree.stamp import helper_origins
@@ -70,7 +70,7 @@ def _versions(scratch: Scratch, upstream: str) -> list[_Files]:
 
 def _undone(fixer: Fixer, guesses: _Guesses, version: Mapping[str, bytes]) -> Iterator[tuple[str, bytes]]:
     """Undo in each file what `apply` does to another version of it. The fork's settings and other files count."""
-    version = {path: data for path, data in version.items() if mentions_a_helper(guesses.so_far(path))}
+    version = {path: data for path, data in version.items() if helpers_mentioned(guesses.so_far(path))}
     with suppress(FileError):
         fixed = fixer.fixed_files(instead=version) if version else {}
         for path in version.keys() & fixed.keys():

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
-from avgfix.errors import AvgfixError
+from typing import NamedTuple
+
+from avgfix.errors import FileError
 from avgfix.forks.fixes import Fixer
-from avgfix.forks.log import Commit, commits_between
-from avgfix.forks.proof import require_generated
+from avgfix.forks.log import commits_between
+from avgfix.forks.proof import NotGeneratedError, require_generated
 from avgfix.runs.patches import SUBJECT
 
 
-def generated_commits(fixer: Fixer, tip: str, upstream: str) -> list[str]:
-    """List them, newest first. Raise if a commit has just their subject, and is not proved to be one."""
-    scratch = fixer.scratch
+class Generated(NamedTuple):
+    name: str
+    is_proved: bool  # it cannot be if its parent cannot be scanned
+
+
+def generated_commits(fixer: Fixer, tip: str, upstream: str) -> list[Generated]:
+    """List them, newest first. Raise if a commit has just their subject, and is shown not to be one."""
     found = []
-    for commit in reversed(commits_between(scratch, upstream, tip)):
-        if SUBJECT in commit.subject and not commit.is_a_merge:
-            try:
-                _prove(fixer, commit)
-            except AvgfixError:
-                if commit.subject == SUBJECT:
-                    raise
-            else:  # a forge may have added to its subject, as a squash merge adds "(#12)"
-                found.append(commit.name)
+    for commit in reversed(commits_between(fixer.scratch, upstream, tip)):
+        if SUBJECT not in commit.subject or commit.is_a_merge:
+            continue
+        is_exact = commit.subject == SUBJECT  # a forge may have added to it, as a squash merge adds "(#12)"
+        fixer.scratch.go_to(f"{commit.name}^")
+        try:
+            require_generated(fixer.scratch, commit.name, fixer.fixed_files())
+        except NotGeneratedError:
+            if is_exact:
+                raise
+        except FileError:
+            if is_exact:
+                found.append(Generated(commit.name, is_proved=False))
+        else:
+            found.append(Generated(commit.name, is_proved=True))
     return found
-
-
-def _prove(fixer: Fixer, commit: Commit) -> None:
-    fixer.scratch.go_to(f"{commit.name}^")
-    require_generated(fixer.scratch, commit.name, fixer.fixed_files())

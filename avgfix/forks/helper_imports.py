@@ -57,8 +57,8 @@ def without_helper_imports(data: bytes) -> bytes:
     return b"".join(line for index, line in enumerate(lines) if index not in dropped)
 
 
-def mentions_a_helper(data: bytes) -> bool:
-    return any(name.encode() in data for name in helper_names())
+def helpers_mentioned(data: bytes) -> int:
+    return sum(data.count(name.encode()) for name in helper_names())
 
 
 def can_be_parsed(data: bytes) -> bool:

@@ -39,6 +39,10 @@ RELEASED_PROSE = frozenset(
 _Hunk = tuple[int, int, tuple[bytes, ...]]  # the old lines from and to, and the new ones
 
 
+class NotGeneratedError(AvgfixError):
+    """A commit holds something that avgfix would not make again."""
+
+
 def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> None:
     """Raise if avgfix would not make a commit's changes again.
 
@@ -61,12 +65,12 @@ def require_generated(git: Git, commit: str, generated: Mapping[str, bytes]) -> 
             if helper := other_helper(path, apart(after).origins, expected=apart(today).origins):
                 other_helpers[helper] = item.path
     if handwritten:
-        raise AvgfixError(
+        raise NotGeneratedError(
             f"move your own changes to {', '.join(handwritten)} out of commit {commit[:12]}, "
             "or give it another subject. avgfix would not make them again"
         )
     for helper, path in other_helpers.items():
-        raise AvgfixError(
+        raise NotGeneratedError(
             f"give `--helper {helper}`, since commit {commit[:12]} makes {path} import the helpers from there. "
             "If you wrote that import, move it out of the commit. To change the helper, drop the commit with git"
         )

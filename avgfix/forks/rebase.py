@@ -38,6 +38,7 @@ class Outcome(NamedTuple):
     is_a_rebase: bool = False  # if it is neither, there are only fixes
     carried: Sequence[Commit] = ()
     left_out: Sequence[Commit] = ()
+    kept: Sequence[str] = ()  # the files in which a generated commit stays
 
 
 class Rebased(NamedTuple):
@@ -113,16 +114,16 @@ def _merged(fixer: Fixer, request: Request, tip: str, upstream: str) -> Outcome:
 def _rebased(fixer: Fixer, request: Request, tip: str, upstream: str, onto: str) -> Outcome:
     scratch = fixer.scratch
     generated = generated_commits(fixer, tip, upstream)
-    try:
-        linear.rebase(scratch, tip, upstream, onto, generated)
-    except ConflictError as conflict:
-        raise AvgfixError(_advice(request, str(conflict), is_a_merge=False)) from None
-    before = commits_between(scratch, upstream, tip)
+    kept = linear.take_out(fixer, tip, generated)
+    if not scratch.combines("rebase", "--merge", "--onto", onto, upstream):
+        raise AvgfixError(_advice(request, ", ".join(scratch.conflicts()), is_a_merge=False))
+    names = {commit.name for commit in generated}
+    before = [commit for commit in commits_between(scratch, upstream, tip) if commit.name not in names]
     carried, left_out = carried_and_left_out(before, commits_between(scratch, onto, "HEAD"))
     fixed = fixer.fix()
     if fixed.has_changes:
-        commit_the_fixes(scratch, model=generated[0] if generated else None)
-    return Outcome(fixed, is_a_rebase=True, carried=carried, left_out=left_out)
+        commit_the_fixes(scratch, model=generated[0].name if generated else None)
+    return Outcome(fixed, is_a_rebase=True, carried=carried, left_out=left_out, kept=sorted(kept))
 
 
 def _advice(request: Request, files: str, *, is_a_merge: bool) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from avgfix.errors import FileError
 from avgfix.forks.fixes import Fixer
-from avgfix.forks.helper_imports import apart, is_the_plugin, without_helper_imports
+from avgfix.forks.helper_imports import apart, helpers_mentioned, is_the_plugin, without_helper_imports
 
 Comparison = Callable[[bytes, bytes], bool]  # of the fixed file, and of what `apply` makes of the bare one
 
@@ -18,6 +18,12 @@ def is_the_same_file(fixed: bytes, again: bytes) -> bool:
     if old.origins == new.origins or not all(map(is_the_plugin, old.origins | new.origins)):
         return fixed == again
     return old.imports == new.imports and without_helper_imports(fixed) == without_helper_imports(again)
+
+
+def has_the_same_sites(fixed: bytes, again: bytes) -> bool:
+    """This is enough where a proof has shown that nothing but fixes came out."""
+    old, new = (helpers_mentioned(b"\n".join(apart(data).lines)) for data in (fixed, again))
+    return new >= old
 
 
 class RoundTrip:

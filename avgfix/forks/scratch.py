@@ -16,8 +16,6 @@ from avgfix.tree.discovery import is_python_file
 from avgfix.tree.stamp import helper_origins
 from avgfix.tree.transaction import uninterrupted
 
-PICKED_SIDE = "3"  # of a conflict, as git numbers them
-
 _RECEIPT = "avgfix-scratch-tree"  # in git's own folder. It names the tree, so that one of a killed run is found.
 # These settings of the user's would move other branches, hide files or conflicts, or run hooks on commits that may be
 # thrown away.
@@ -107,14 +105,6 @@ class Scratch(Git):
             summary, _, path = row.partition("\t")
             sides[path].add(summary.split()[-1])
         return sides
-
-    def settle_deletions(self, side: str) -> bool:
-        """If each conflict is with a file that this side has deleted, delete those files. Return whether it was so."""
-        conflicts = self.conflicts()
-        if not conflicts or any(side in sides for sides in conflicts.values()):
-            return False
-        self.on_paths(conflicts, "rm", "--force")
-        return True
 
 
 @contextmanager

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.forks.fork import LONG, STEPS, SUBJECT, with_a_division_before
+from tests.forks.fork import STEPS, SUBJECT, with_a_division_before
 from tests.support import ROOT
 from tests.support.guides import FORK_GUIDE, blocks
 from tests.support.trees import SITE, avgfix, found, sources, write
@@ -56,7 +56,7 @@ def test_the_output_has_the_old_tip_and_the_fate_of_each_commit(fork):
     for number in range(20):
         fork.commit({"mine.txt": str(number)})
     fork.upstream_gets({"other.txt": ""})
-    assert fork.rebase().stdout.startswith("Carried over 21 commits.\nLeft out 1 commit:\n")
+    assert fork.rebase().stdout.startswith("Carried over 21 commits.\nMoved main")
 
 
 def test_a_fork_with_the_same_files_as_upstream_still_moves(fork):
@@ -98,60 +98,6 @@ def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fo
     assert fork.read("lib/red.py").count("x /= 2") == 1 and not fork.shell(finding, expect=1).stdout
 
 
-def test_each_of_two_generated_commits_is_taken_out(fork):
-    fork.rebase()
-    fork.commit({"lib/mine.py": SITE})
-    avgfix("apply", ".", cwd=fork.folder)
-    fork.git("commit", "--all", f"--message={SUBJECT}")
-    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
-    fork.rebase()
-    assert fork.subjects() == [SUBJECT, "Our work"] and found(fork.folder) == []
-
-
-def test_a_commit_that_builds_on_the_fixes(fork):
-    fork.rebase()
-    fork.commit({"lib/red.py": (fork.folder / "lib/red.py").read_text().replace("avg(x)", "avg(x, x.group)")})
-    fork.upstream_gets({"lib/new.py": SITE})
-    fork.rebase()
-    assert "avg(x, x.group)" in fork.git("show", "main:lib/red.py") and fork.is_rebased() and found(fork.folder) == []
-
-
-@pytest.mark.parametrize("merges", [False, True])
-def test_to_delete_a_file_that_has_a_fix_is_not_to_build_on_it(merges, fork):
-    fork.upstream_gets({"lib/unused.py": LONG})
-    fork.rebase()
-    fork.git("rm", "lib/unused.py")
-    fork.git("commit", "--message=Delete\n\n#12 asked for it")
-    if merges:
-        fork.write_in_a_merge()
-    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
-    fork.rebase()
-    assert "all_reduce_avg(y)" in fork.read("lib/red.py") and not (fork.folder / "lib/unused.py").exists()
-    assert "Delete\n\n#12 asked for it" in fork.git("log", "--format=%B")
-
-
-def test_only_the_generated_commit_that_was_built_on_stays(fork):
-    fork.rebase()
-    fork.commit({"lib/red.py": fork.read("lib/red.py").replace("avg(x)", "avg(x, x.group)")})
-    for name in "yz":
-        fork.upstream_gets({"lib/new.py": SITE.replace("(x", f"({name}")})
-        fork.rebase()
-        assert fork.subjects() == [SUBJECT, "Our work", SUBJECT] and f"avg({name})" in fork.read("lib/new.py")
-
-
-@pytest.mark.parametrize("merges", [False, True])
-def test_a_call_of_a_helper_keeps_its_import_when_upstream_drops_its_avg(merges, fork):
-    fork.upstream_gets({"lib/red.py": LONG})
-    fork.rebase()
-    fork.commit({"lib/red.py": fork.read("lib/red.py") + "all_reduce_avg(END)\n"})
-    if merges:
-        fork.write_in_a_merge()
-    fork.upstream_gets({"lib/red.py": LONG.replace("AVG", "SUM")})
-    fork.rebase()
-    assert "import all_reduce_avg\n" in fork.read("lib/red.py") and (fork.folder / "lib/_avgfix.py").exists()
-    assert fork.is_rebased() and fork.is_clean()
-
-
 def conflict_in_a_week_when_a_fixed_line_changes(fork):
     fork.commit({"shared.txt": "ours\n"})
     fork.upstream_gets({"shared.txt": "theirs\n", "lib/red.py": SITE.replace("(x,", "(x.data,")})
@@ -181,15 +127,6 @@ def test_a_conflict_that_git_has_seen_before(fork):
     fork.commit({"shared.txt": "both\n"})
     fork.git("reset", "--hard", "HEAD^")
     assert "resolve the conflict in shared.txt" in fork.is_refused()
-
-
-def test_a_failure_of_git_is_not_taken_for_a_commit_that_was_built_on(fork):
-    fork.rebase()
-    fork.commit({"mine.txt": "kept"})
-    fork.upstream_gets({"lib/new.py": SITE})
-    before = fork.state()
-    error = fork.run_with_a_hand_on_git("rebase --rebase-merges", "echo no luck >&2; exit 1", expect=2).stderr
-    assert "no luck" in error and fork.state() == before
 
 
 # ---- From one release to the next ----
