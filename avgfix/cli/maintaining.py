@@ -45,11 +45,11 @@ def rebase(upstream: str, onto: str | None, strict: bool, **options: Any) -> Non
       avgfix rebase upstream/main
       avgfix rebase --onto v0.9.1 v0.9.0
     """
-    from avgfix.forks.rebase import Request
+    from avgfix.forks.advice import Request
     from avgfix.forks.rebase import rebase as run
 
     with _interruptible() as finish_anyway:
-        rebased = run(Request(upstream, onto), options_from(**options), before_the_move=finish_anyway)
+        rebased = run(Request(upstream, onto, options_from(**options)), before_the_move=finish_anyway)
         _say_the_outcome(rebased, onto or upstream)
     sys.exit(rebased.outcome.fixed.left.exit_code(strict))
 

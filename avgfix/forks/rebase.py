@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from avgfix.config import Options
 from avgfix.errors import AvgfixError, FileError
-from avgfix.forks import linear, merging
+from avgfix.forks import advice, linear, merging
+from avgfix.forks.advice import Request
+from avgfix.forks.backports import hidden_backports
 from avgfix.forks.checkout import Checkout, opened_checkout
 from avgfix.forks.fixes import Fixed, Fixer, commit_the_fixes
 from avgfix.forks.generated import generated_commits
@@ -17,17 +17,6 @@ from avgfix.forks.git import Git, GitError
 from avgfix.forks.log import Commit, carried_and_left_out, commits_between
 from avgfix.forks.refusals import require_the_same_helper, require_upstreams_imports
 from avgfix.forks.scratch import ConflictError, scratch_tree
-
-
-class Request(NamedTuple):
-    """The two commits as the user has named them. They mean what they do for `git rebase`."""
-
-    upstream: str
-    onto: str | None
-
-    def git_command(self) -> str:
-        onto = ["--onto", self.onto] if self.onto else []
-        return shlex.join(["git", "rebase", *onto, self.upstream])
 
 
 class Outcome(NamedTuple):
@@ -49,13 +38,13 @@ class Rebased(NamedTuple):
     is_as_it_was: bool = False  # this is checked only if the scan has errors
 
 
-def rebase(request: Request, options: Options, before_the_move: Callable[[], None]) -> Rebased:
+def rebase(request: Request, before_the_move: Callable[[], None]) -> Rebased:
     with opened_checkout() as checkout:
         git = checkout.git
         upstream = _upstream_named(git, request.upstream)
         onto = upstream if request.onto is None else _new_base_named(git, request.onto)
         try:
-            result, outcome = _in_the_scratch_tree(checkout, request, upstream, onto, options)
+            result, outcome = _in_the_scratch_tree(checkout, request, upstream, onto)
             rebased = Rebased(checkout.branch, checkout.tip, outcome)
             if outcome.fixed.left.errors:
                 return rebased._replace(is_as_it_was=checkout.is_as_it_was())
@@ -70,23 +59,17 @@ def rebase(request: Request, options: Options, before_the_move: Callable[[], Non
     return rebased._replace(has_moved=True)
 
 
-def _in_the_scratch_tree(
-    checkout: Checkout, request: Request, upstream: str, onto: str, options: Options
-) -> tuple[str, Outcome]:
+def _in_the_scratch_tree(checkout: Checkout, request: Request, upstream: str, onto: str) -> tuple[str, Outcome]:
     """Return the commit that the branch should move to, and what there is to say of it."""
     with scratch_tree(checkout) as scratch:
         merge = merging.merge_to_keep(scratch, checkout.tip, upstream)
         if merge and request.onto:
-            raise AvgfixError(
-                f"this fork merges, as in {merge[:12]}, and --onto would rewrite its history. Run "
-                f"`avgfix rebase {shlex.quote(request.onto)}` to merge instead, or `{request.git_command()}`, "
-                "which loses what was written in the merges"
-            )
-        fixer = Fixer(checkout, scratch, options)
+            raise AvgfixError(advice.instead_of_onto(request, merge, _lasting_name(checkout, request, onto)))
+        fixer = Fixer(checkout, scratch, request.options)
         if merge:
             outcome = _merged(fixer, request, checkout.tip, upstream)
         else:
-            outcome = _rebased(fixer, request, checkout.tip, upstream, onto)
+            outcome = _rebased(checkout, fixer, request, upstream, onto)
         if not outcome.fixed.left.errors:
             require_upstreams_imports(scratch, onto)
         return scratch("rev-parse", "HEAD"), outcome
@@ -102,7 +85,7 @@ def _merged(fixer: Fixer, request: Request, tip: str, upstream: str) -> Outcome:
         if has_news:
             merging.start_the_merge(fixer, upstream)
     except ConflictError as conflict:
-        raise AvgfixError(_advice(request, str(conflict), is_a_merge=True)) from None
+        raise AvgfixError(advice.after_a_conflict_in_a_merge(request, str(conflict))) from None
     fixed = fixer.fix()
     if has_news:
         merging.commit_the_merge(scratch, request.upstream, has_fixes=fixed.has_changes)
@@ -111,29 +94,34 @@ def _merged(fixer: Fixer, request: Request, tip: str, upstream: str) -> Outcome:
     return Outcome(fixed, is_a_merge=has_news)
 
 
-def _rebased(fixer: Fixer, request: Request, tip: str, upstream: str, onto: str) -> Outcome:
-    scratch = fixer.scratch
+def _rebased(checkout: Checkout, fixer: Fixer, request: Request, upstream: str, onto: str) -> Outcome:
+    scratch, tip = fixer.scratch, checkout.tip
+    new_base = _lasting_name(checkout, request, onto)
     generated = generated_commits(fixer, tip, upstream)
     kept = linear.take_out(fixer, tip, generated)
+    still_hidden = hidden_backports(scratch, "HEAD", upstream)
+    # The advice is for a rebase by hand, which has all the fixes in its way.
     if not scratch.combines("rebase", "--merge", "--onto", onto, upstream):
-        raise AvgfixError(_advice(request, ", ".join(scratch.conflicts()), is_a_merge=False))
+        files, backports = ", ".join(scratch.conflicts()), hidden_backports(scratch, tip, upstream)
+        raise AvgfixError(advice.after_a_conflict_in_a_rebase(request, files, backports, new_base))
+    after = commits_between(scratch, onto, "HEAD")
+    doubled, _ = carried_and_left_out(still_hidden, after)
+    if doubled:
+        raise AvgfixError(advice.after_a_doubled_backport(request, hidden_backports(scratch, tip, upstream), new_base))
     names = {commit.name for commit in generated}
     before = [commit for commit in commits_between(scratch, upstream, tip) if commit.name not in names]
-    carried, left_out = carried_and_left_out(before, commits_between(scratch, onto, "HEAD"))
+    carried, left_out = carried_and_left_out(before, after)
     fixed = fixer.fix()
     if fixed.has_changes:
         commit_the_fixes(scratch, model=generated[0].name if generated else None)
     return Outcome(fixed, is_a_rebase=True, carried=carried, left_out=left_out, kept=sorted(kept))
 
 
-def _advice(request: Request, files: str, *, is_a_merge: bool) -> str:
-    if is_a_merge:
-        command = shlex.join(["git", "merge", request.upstream])
-        on_the_fixes = "Where a generated line conflicts too, take upstream's side"
-    else:
-        command = request.git_command()
-        on_the_fixes = "Where git stops at the generated commit, run `git rebase --skip`"
-    return f"run `{command}`, resolve the conflict in {files}, and run this again. {on_the_fixes}"
+def _lasting_name(checkout: Checkout, request: Request, onto: str) -> str:
+    """Name the new base in a way that holds once the branch has moved, as `HEAD~2` and `A...B` do not."""
+    name = request.onto or request.upstream
+    has_own_ref = checkout.git.succeeds("show-ref", "--quiet", "--", name) and name != checkout.branch
+    return name if has_own_ref else onto
 
 
 def _commit_named(git: Git, name: str) -> str:

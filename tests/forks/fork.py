@@ -83,6 +83,12 @@ class Fork:
         git(self.upstream, "switch", "main")
         self.git("fetch", "--tags", "upstream")
 
+    def backports(self, files):
+        """Without -x, the commit could be upstream's own, hash and all."""
+        self.upstream_gets(files)
+        self.git("cherry-pick", "-x", "upstream/main")
+        return self.git("rev-parse", "HEAD")
+
     def starts_from(self, files):
         self.upstream_gets(files)
         self.git("merge", "--ff-only", "upstream/main")

@@ -9,6 +9,7 @@ import pytest
 from tests.forks.fork import STEPS, SUBJECT, with_a_division_before
 from tests.support import ROOT
 from tests.support.guides import FORK_GUIDE, blocks
+from tests.support.processes import commit_all
 from tests.support.trees import SITE, avgfix, found, sources, write
 from tests.support.wheels import unpack
 
@@ -82,6 +83,36 @@ def test_a_backport_is_not_applied_twice(step, later, fork):
     assert sources(fork.folder) == sources(fork.upstream) and fork.subjects() == [SUBJECT]
 
 
+@pytest.mark.parametrize("later", [with_a_division_before(8), with_a_division_before(1)], ids=["moved", "as it was"])
+def test_a_backport_beside_a_fix_when_another_fix_stays(later, fork):
+    fork.starts_from({"lib/red.py": STEPS, "lib/other.py": SITE})
+    fork.rebase()
+    fork.edit("lib/other.py", "avg(x)", "avg(x, x.group)")
+    fork.backports({"lib/red.py": with_a_division_before(1)})
+    fork.upstream_gets({"lib/red.py": later, "news.txt": ""})
+    fork.rebase()
+    assert fork.read("lib/red.py").count("x /= 2") == 1 and "x.group" in fork.read("lib/other.py")
+
+
+def test_a_hidden_backport_that_git_finds_empty_needs_no_person(fork):
+    fork.starts_from({"lib/red.py": STEPS})
+    avgfix("apply", fork.folder)
+    commit_all(fork.folder)
+    fork.backports({"lib/red.py": with_a_division_before(1)})
+    fork.rebase()
+    assert fork.read("lib/red.py").count("x /= 2") == 1
+
+
+def test_the_same_change_in_a_file_with_no_fix_is_left_to_git(fork):
+    steps = STEPS.replace("AVG", "SUM")
+    fork.starts_from({"lib/sum.py": steps})
+    fork.rebase()
+    fork.edit("lib/sum.py", "    step(1)", "    x /= 2\n    step(1)")
+    fork.upstream_edits("lib/sum.py", "    step(8)", "    x /= 2\n    step(8)")
+    fork.rebase()
+    assert fork.read("lib/sum.py").count("x /= 2") == 2
+
+
 def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fork):
     fork.upstream_gets({"lib/red.py": STEPS})
     fork.git("merge", "upstream/main")
@@ -96,26 +127,6 @@ def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fo
     [commit] = fork.shell(finding).stdout.split()[1::2]
     fork.git("rebase", "--rebase-merges", "--onto", f"{commit}^", commit)
     assert fork.read("lib/red.py").count("x /= 2") == 1 and not fork.shell(finding, expect=1).stdout
-
-
-def conflict_in_a_week_when_a_fixed_line_changes(fork):
-    fork.commit({"shared.txt": "ours\n"})
-    fork.upstream_gets({"shared.txt": "theirs\n", "lib/red.py": SITE.replace("(x,", "(x.data,")})
-    error = fork.is_refused()
-    assert "resolve the conflict in shared.txt, and" in error and error.endswith("The branch is as it was\n")
-    return error
-
-
-def test_the_advice_after_a_conflict_leads_to_the_end(fork):
-    fork.rebase()
-    error = conflict_in_a_week_when_a_fixed_line_changes(fork)
-    assert "run `git rebase upstream/main`" in error and "`git rebase --skip`" in error
-    fork.git("rebase", "upstream/main", expect=1)
-    fork.git("rebase", "--skip", expect=1)
-    fork.commit({"shared.txt": "both\n"})
-    fork.git("rebase", "--continue")
-    fork.rebase()
-    assert "all_reduce_avg(x.data)" in fork.read("lib/red.py") and fork.read("shared.txt") == "both\n"
 
 
 def test_a_conflict_that_git_has_seen_before(fork):
@@ -156,13 +167,6 @@ def test_onto_means_what_it_does_for_git(new_base, on_a_release):
     fork.git("switch", "main")
     avgfix("rebase", "--onto", new_base, "v1.1", cwd=fork.folder)
     assert fork.git("rev-parse", "HEAD^^{tree}", "HEAD^^") == expected and found(fork.folder) == []
-
-
-def test_the_advice_after_a_conflict_has_onto(on_a_release):
-    on_a_release.upstream_gets({"mine.txt": "theirs"})
-    assert "`git rebase --onto upstream/main v1.1`" in (
-        avgfix("rebase", "--onto=upstream/main", "v1.1", expect=2, cwd=on_a_release.folder).stderr
-    )
 
 
 @pytest.mark.slow

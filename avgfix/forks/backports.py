@@ -1,0 +1,28 @@
+"""git knows a backport by its lines and those around them. So it misses one that was made beside a fix."""
+
+from __future__ import annotations
+
+from avgfix.forks.git import FILES, Git
+from avgfix.forks.log import Commit, commits_between
+from avgfix.tree.stamp import helper_origins
+
+
+def hidden_backports(git: Git, tip: str, upstream: str) -> list[Commit]:
+    """List the commits in a fixed file that upstream has too, and that `git rebase` would apply again."""
+    ours = _patch_ids(git, "--cherry-pick", "--right-only", f"{upstream}...{tip}")
+    theirs = set(_patch_ids(git, f"{tip}..{upstream}").values()) if ours else set()
+    names = {name for name, patch_id in ours.items() if patch_id in theirs and _edits_a_fixed_file(git, name)}
+    return [commit for commit in commits_between(git, upstream, tip) if commit.name in names]
+
+
+def _patch_ids(git: Git, *revisions: str) -> dict[str, str]:
+    """Return each commit's, of its changed lines alone."""
+    commits = git.output("rev-list", "--no-merges", *revisions)
+    patches = git.output("diff-tree", "--stdin", "--patch", "--unified=0", given=commits)
+    rows = git.output("patch-id", "--stable", given=patches).decode().splitlines()
+    return {name: patch_id for patch_id, name in map(str.split, rows)}
+
+
+def _edits_a_fixed_file(git: Git, commit: str) -> bool:
+    edited = (item for item in git.differences(f"{commit}^", commit) if item.old_mode in FILES)
+    return any(helper_origins(git.output("cat-file", "blob", item.old_blob)) for item in edited)
