@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from avgfix.forks.git import FILES, Git
 from avgfix.forks.log import Commit, commits_between
 from avgfix.tree.stamp import helper_origins
@@ -13,6 +15,18 @@ def hidden_backports(git: Git, tip: str, upstream: str) -> list[Commit]:
     theirs = set(_patch_ids(git, f"{tip}..{upstream}").values()) if ours else set()
     names = {name for name, patch_id in ours.items() if patch_id in theirs and _edits_a_fixed_file(git, name)}
     return [commit for commit in commits_between(git, upstream, tip) if commit.name in names]
+
+
+def is_applied_again(git: Git, backport: Commit, rebased: Iterable[Commit]) -> bool:
+    """Where upstream still has its lines in the same place, git finds it empty, and leaves it out."""
+    namesakes = (commit for commit in rebased if commit.identity == backport.identity)
+    return any(_changed_lines(git, commit) & _changed_lines(git, backport) for commit in namesakes)
+
+
+def _changed_lines(git: Git, commit: Commit) -> set[bytes]:
+    flags = ("--patch", "--unified=0", "--output-indicator-old=<", "--output-indicator-new=>")
+    lines = git.output("diff-tree", *flags, commit.name).split(b"\n")
+    return {line for line in lines if line.startswith((b"<", b">"))}
 
 
 def _patch_ids(git: Git, *revisions: str) -> dict[str, str]:

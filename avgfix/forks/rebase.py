@@ -9,7 +9,7 @@ from typing import NamedTuple
 from avgfix.errors import AvgfixError, FileError
 from avgfix.forks import advice, linear, merging
 from avgfix.forks.advice import Request
-from avgfix.forks.backports import hidden_backports
+from avgfix.forks.backports import hidden_backports, is_applied_again
 from avgfix.forks.checkout import Checkout, opened_checkout
 from avgfix.forks.fixes import Fixed, Fixer, commit_the_fixes
 from avgfix.forks.generated import generated_commits
@@ -105,8 +105,7 @@ def _rebased(checkout: Checkout, fixer: Fixer, request: Request, upstream: str, 
         files, backports = ", ".join(scratch.conflicts()), hidden_backports(scratch, tip, upstream)
         raise AvgfixError(advice.after_a_conflict_in_a_rebase(request, files, backports, new_base))
     after = commits_between(scratch, onto, "HEAD")
-    doubled, _ = carried_and_left_out(still_hidden, after)
-    if doubled:
+    if any(is_applied_again(scratch, backport, after) for backport in still_hidden):
         raise AvgfixError(advice.after_a_doubled_backport(request, hidden_backports(scratch, tip, upstream), new_base))
     names = {commit.name for commit in generated}
     before = [commit for commit in commits_between(scratch, upstream, tip) if commit.name not in names]
