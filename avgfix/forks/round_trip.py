@@ -22,8 +22,9 @@ def is_the_same_file(fixed: bytes, again: bytes) -> bool:
 
 def has_the_same_sites(fixed: bytes, again: bytes) -> bool:
     """This is enough where a proof has shown that nothing but fixes came out."""
-    old, new = (helpers_mentioned(b"\n".join(apart(data).lines)) for data in (fixed, again))
-    return new >= old
+    old, new = apart(fixed), apart(again)
+    has_each_use = helpers_mentioned(b"\n".join(new.lines)) >= helpers_mentioned(b"\n".join(old.lines))
+    return has_each_use and new.names >= old.names
 
 
 class RoundTrip:

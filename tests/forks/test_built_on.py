@@ -152,6 +152,15 @@ def test_a_file_whose_site_apply_could_no_longer_fix_counts_as_built_on(cause, w
     assert fork.read("lib/red.py") == fixed
 
 
+def test_an_import_of_a_helper_that_apply_would_no_longer_restore_stays(with_two_files):
+    fork = with_two_files
+    fork.commit({"lib/ours.py": "import torch\n\nall_reduce_avg(torch.ones(1))\n"})
+    fork.rebase()
+    fork.commit({"pyproject.toml": '[tool.avgfix]\nexclude = ["ours.py"]\n'})
+    assert_that_the_other_file_still_follows_upstream(fork)
+    assert "import all_reduce_avg" in fork.read("lib/ours.py")
+
+
 def test_an_import_that_is_unused_by_now_is_not_to_build_on_it(fork):
     fork.starts_from({"lib/red.py": WITH_A_SYNC})
     fork.rebase()
