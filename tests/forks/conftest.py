@@ -2,7 +2,7 @@ import functools
 
 import pytest
 
-pytest.register_assert_rewrite("tests.forks.fork")
+pytest.register_assert_rewrite("tests.forks.fork", "tests.forks.life")
 
 from tests.forks.fork import Fork  # noqa: E402
 from tests.support.packages import old_release  # noqa: E402
