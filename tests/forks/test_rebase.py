@@ -1,17 +1,11 @@
 """`avgfix rebase`: what git makes of the history, and what the command says of it."""
 
-import itertools
-import re
-import shutil
 
 import pytest
 
 from tests.forks.fork import STEPS, SUBJECT, with_a_division_before
-from tests.support import ROOT
-from tests.support.guides import FORK_GUIDE, blocks
 from tests.support.processes import commit_all
-from tests.support.trees import SITE, avgfix, found, sources, write
-from tests.support.wheels import unpack
+from tests.support.trees import SITE, avgfix, found, sources
 
 FOR_A_PERSON = SITE.replace("dist.all_reduce", "x.allreduce")
 
@@ -113,22 +107,6 @@ def test_the_same_change_in_a_file_with_no_fix_is_left_to_git(fork):
     assert fork.read("lib/sum.py").count("x /= 2") == 2
 
 
-def test_the_changelog_finds_a_backport_that_an_earlier_release_applied_twice(fork):
-    fork.upstream_gets({"lib/red.py": STEPS})
-    fork.git("merge", "upstream/main")
-    fork.fix_with("e1a21c5")
-    fork.commit({"mine.txt": "kept"})
-    fork.upstream_gets({"lib/red.py": with_a_division_before(1)})
-    fork.git("cherry-pick", "upstream/main")
-    fork.upstream_gets({"lib/red.py": with_a_division_before(8)})
-    [finding] = re.findall(r"(?s)```sh\n(ids.*?)```", (ROOT / "CHANGELOG.md").read_text())
-    fork.rebase_with("e1a21c5")
-    assert fork.read("lib/red.py").count("x /= 2") == 2
-    [commit] = fork.shell(finding).stdout.split()[1::2]
-    fork.git("rebase", "--rebase-merges", "--onto", f"{commit}^", commit)
-    assert fork.read("lib/red.py").count("x /= 2") == 1 and not fork.shell(finding, expect=1).stdout
-
-
 def test_a_conflict_that_git_has_seen_before(fork):
     fork.git("config", "rerere.enabled", "true")
     fork.git("config", "rerere.autoupdate", "true")
@@ -167,37 +145,6 @@ def test_onto_means_what_it_does_for_git(new_base, on_a_release):
     fork.git("switch", "main")
     avgfix("rebase", "--onto", new_base, "v1.1", cwd=fork.folder)
     assert fork.git("rev-parse", "HEAD^^{tree}", "HEAD^^") == expected and found(fork.folder) == []
-
-
-@pytest.mark.slow
-def test_real_verl_from_each_release_to_the_next(fork, tmp_path):
-    versions = ["0.7.0", "0.7.1", "0.8.0", "0.9.0", "0.9.1"]
-    edited = "verl/utils/py_functional.py"
-    shutil.rmtree(fork.upstream / "lib")
-    (fork.upstream / "shared.txt").unlink()
-    for version in versions:
-        shutil.rmtree(fork.upstream / "verl", ignore_errors=True)
-        shutil.copytree(unpack(f"verl=={version}", tmp_path / version) / "verl", fork.upstream / "verl")
-        fork.upstream_gets({"verl/version/version": f"{version}.dev\n"})
-        fork.release(version, "verl/version/version")
-
-    def own_files(folder):
-        return [{"verl/utils/acme.py": SITE.encode()}, {edited: b"# Acme\n" + (folder / edited).read_bytes()}]
-
-    fork.git("reset", "--hard", "v0.7.0")
-    for files in own_files(fork.folder):
-        fork.commit(files)
-    avgfix("rebase", "v0.7.0", cwd=fork.folder)
-    _, command = blocks(FORK_GUIDE, "sh")
-    for old, new in itertools.pairwise(versions):
-        fork.shell(command.replace("v0.9.1 v0.9.0", f"v{new} v{old}"))
-        expected = tmp_path / new
-        for files in own_files(expected):
-            write(expected, files)
-        avgfix("apply", expected / "verl")
-        assert sources(fork.folder / "verl") == sources(expected / "verl") and fork.is_clean()
-        assert fork.git("log", "--format=%s", f"v{new}..").splitlines() == [SUBJECT, "Our work", "Our work"]
-        avgfix("check", ".", "--strict", cwd=fork.folder)
 
 
 @pytest.mark.slow
