@@ -1,6 +1,5 @@
 """`avgfix rebase`: what git makes of the history, and what the command says of it."""
 
-
 import pytest
 
 from tests.forks.fork import STEPS, SUBJECT, with_a_division_before
