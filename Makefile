@@ -66,7 +66,6 @@ speed: $(VENV)/.benchmarks
 	$(BIN)/python -m benchmarks.wheels
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.environment
-	$(BIN)/python -m benchmarks.data_folder
 	$(BIN)/python -m benchmarks.growth
 	$(BIN)/python -m benchmarks.patched_copy
 	$(BIN)/python -m benchmarks.hook

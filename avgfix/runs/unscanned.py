@@ -12,14 +12,14 @@ from avgfix.errors import FileError, failed_read
 from avgfix.tree.bytecode import cache_folders
 from avgfix.tree.discovery import SKIPPED_FOLDERS, Files, is_environment, is_excluded
 from avgfix.tree.layout import is_torch, is_within
-from avgfix.tree.scripts import scripts_among
+from avgfix.tree.scripts import script_at
 
 _CODE = (".py", ".pyc", ".ipynb")
 _NEVER_COMPARED = b"\x01\0\0\0"  # the flags of bytecode that Python takes without a look at its source
 _MAX_UNPACKED_BYTES = 50_000_000  # of one file in an archive. A larger one counts as a site, unread.
 
 _NOT_SOURCE = (
-    "this may hold a site, and avgfix reads only Python source. "
+    "this may hold a site, and avgfix cannot read it as Python source. "
     "Put its code in a .py file, or check it by hand and leave it out with --exclude"
 )
 _LINKED = (
@@ -112,9 +112,10 @@ def _code_behind(link: str, files: Files) -> Iterator[str]:
             continue
         seen.add(real)
         subfolders[:] = sorted(set(subfolders) - SKIPPED_FOLDERS)
-        code = [os.path.join(folder, name) for name in names if name.endswith(_CODE)]
-        for path in sorted([*code, *scripts_among(folder, [name for name in names if "." not in name])]):
-            if os.path.isfile(path) and os.path.join(real, os.path.basename(path)) not in files.targets:
+        for name in sorted(names):
+            path = os.path.join(folder, name)
+            is_code = os.path.isfile(path) if name.endswith(_CODE) else script_at(path)
+            if is_code and os.path.join(real, name) not in files.targets:
                 yield path
 
 

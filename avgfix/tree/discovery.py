@@ -19,7 +19,7 @@ from avgfix.tree.layout import (
     is_within,
     upwards,
 )
-from avgfix.tree.scripts import names_python, scripts_among
+from avgfix.tree.scripts import Script, script_at
 
 SKIPPED_FOLDERS = {".git", ".hg", ".svn", ".avgfix", ".cache", ".eggs", ".ipynb_checkpoints", ".nox", ".tox"}
 SKIPPED_FOLDERS |= {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", "node_modules"}
@@ -36,7 +36,7 @@ class Files:
     errors: list[FileError] = field(default_factory=list)
     unfollowed_links: list[str] = field(default_factory=list)
     torches: list[str] = field(default_factory=list)  # left out of a wider target
-    unparsable: list[str] = field(default_factory=list)  # notebooks, a wheel's other scripts, bytecode with no source
+    unparsable: list[str] = field(default_factory=list)  # notebooks, scripts in no known language, bare bytecode
     folders: set[str] = field(default_factory=set)  # those that were listed
     marks: list[str] = field(default_factory=list)  # of the folders of patched copies below the roots
     spellings: dict[str, str] = field(default_factory=dict)  # of the roots' folders that were given through a link
@@ -67,7 +67,7 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
             raise FileError(root, "no such file or folder")
         elif is_python_file(root):
             files.targets.add(root)
-        elif os.path.isfile(root) and _has_no_source(root):
+        elif os.path.isfile(root) and (_has_no_source(root) or script_at(root, is_named=True)):
             files.unparsable.append(root)
     # A link to another target is that file again. Rewriting both would cut the link.
     files.targets -= {
@@ -90,7 +90,11 @@ def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Fi
 
 def is_python_file(path: str) -> bool:
     """Tell for a file that is named as a target, which need not be executable."""
-    return os.path.isfile(path) and (path.endswith(".py") or (not _has_no_source(path) and names_python(path)))
+    return os.path.isfile(path) and (path.endswith(".py") or _is_a_python_script(path))
+
+
+def _is_a_python_script(path: str) -> bool:
+    return not _has_no_source(path) and script_at(path, is_named=True) is Script.PYTHON
 
 
 def _has_no_source(path: str) -> bool:
@@ -111,7 +115,6 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
             continue
         files.folders.add(folder)
         is_a_wheels_scripts = folder.endswith(".data/scripts")  # an installer makes them executable
-        without_suffix = []
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 if entry.name == "torch" and is_torch(entry.path):
@@ -123,15 +126,16 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
                     files.unfollowed_links.append(entry.path)
             elif not (entry.is_file(follow_symlinks=False) or os.path.isfile(entry.path)):
                 continue  # a pipe, or a link to nothing
-            elif "." not in entry.name and not is_a_wheels_scripts:
-                without_suffix.append(entry.name)
             elif entry.name.endswith(".py") or (is_a_wheels_scripts and is_python_file(entry.path)):
                 yield entry.path
             elif _has_no_source(entry.path) or is_a_wheels_scripts:
                 files.unparsable.append(entry.path)
             elif entry.name == LEDGER:
                 files.marks.append(entry.path)
-        yield from scripts_among(folder, without_suffix)
+            elif (script := script_at(entry.path)) is Script.PYTHON:
+                yield entry.path
+            elif script:
+                files.unparsable.append(entry.path)
 
 
 def _context(files: Files, layout: Layout) -> set[str]:

@@ -16,6 +16,7 @@ from avgfix.tree import finder
 from avgfix.tree.discovery import is_python_file
 from avgfix.tree.finder import Package
 from avgfix.tree.layout import LEDGER
+from avgfix.tree.scripts import script_at
 
 EVERYTHING = ""  # as a name to look up
 
@@ -143,4 +144,8 @@ def ask(python: str, names: Sequence[str], *, skips_copies: bool = False, first:
 
 def _packages(rows: Iterable[Sequence[Any]]) -> list[Package]:
     packages = dict.fromkeys(Package(*row) for row in rows)
-    return [package for package in packages if not package.is_script or is_python_file(package.path)]
+    return [package for package in packages if not package.is_script or _may_be_python(package.path)]
+
+
+def _may_be_python(path: str) -> bool:
+    return is_python_file(path) or bool(script_at(path, is_named=True))

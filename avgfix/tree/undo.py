@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from avgfix.errors import FileError
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment, is_python_file
 from avgfix.tree.layout import folder_of, upwards
-from avgfix.tree.scripts import scripts_among
+from avgfix.tree.scripts import script_at
 from avgfix.tree.stamp import COPY, helper_origins
 from avgfix.tree.transaction import Write, read_if_present
 
@@ -102,9 +102,9 @@ def find_homes(roots: Iterable[str]) -> set[str]:
             candidates.update(imported_homes(root))
         for folder, subfolders, files in os.walk(root):
             candidates.add(folder)
-            modules = [os.path.join(folder, name) for name in files if name.endswith(".py")]
-            for path in (*modules, *scripts_among(folder, [name for name in files if "." not in name])):
-                candidates.update(imported_homes(path))
+            for path in (os.path.join(folder, name) for name in files):
+                if path.endswith(".py") or script_at(path):
+                    candidates.update(imported_homes(path))
             if folder != root and is_environment([*subfolders, *files]):
                 subfolders.clear()
             subfolders[:] = [name for name in subfolders if name not in SKIPPED_FOLDERS]

@@ -83,13 +83,14 @@ def unpack_source(path: str, folder: str) -> None:
     os.makedirs(folder)
     with _opened(path) as (_, files):
         for entry, data in files:
-            is_a_script = "." not in os.path.basename(entry.filename) and _is_executable(entry)
-            if is_a_script or entry.filename.endswith((".py", ".pyc", ".ipynb")) or ".data/scripts/" in entry.filename:
+            may_be_a_script = _is_executable(entry) and data.startswith(b"#!")
+            is_code = entry.filename.endswith((".py", ".pyc", ".ipynb")) or ".data/scripts/" in entry.filename
+            if may_be_a_script or is_code:
                 destination = os.path.join(folder, entry.filename)
                 os.makedirs(os.path.dirname(destination), exist_ok=True)
                 with open(destination, "xb") as file:
                     file.write(data)
-                if is_a_script:
+                if may_be_a_script:
                     os.chmod(destination, 0o700)
 
 

@@ -6,9 +6,10 @@ import zipfile
 import pytest
 
 from tests.support.packages import make_wheel
-from tests.support.trees import SITE, avgfix, found, snapshot, write
+from tests.support.trees import SITE, avgfix, found, report, snapshot, write
 
 SCRIPT = f"#!/usr/bin/env python3\n{SITE}"
+UV_SCRIPT = f"#!/usr/bin/env -S uv run --script\n{SITE}"
 
 
 def executable(folder, files):
@@ -16,7 +17,15 @@ def executable(folder, files):
         (write(folder, {name: files[name]}) / name).chmod(0o744)
 
 
-@pytest.mark.parametrize("start", ["#!/usr/bin/env python3\n", "#! /opt/python/bin/python3.11 -u\r\n"])
+@pytest.mark.parametrize(
+    "start",
+    [
+        "#!/usr/bin/env python3\n",
+        "#! /opt/python/bin/python3.11 -u\r\n",
+        "#!/usr/bin/env -S uv run --script\n",
+        "#!/usr/bin/env -S torchrun --nproc-per-node 8\n",
+    ],
+)
 def test_it_is_found_fixed_and_reverted(start, verl, tmp_path):
     avgfix("apply", verl)
     executable(tmp_path, {"bin/train": f"{start}import verl\n{SITE}"})
@@ -32,10 +41,16 @@ def test_it_is_found_fixed_and_reverted(start, verl, tmp_path):
 def test_other_files_with_no_suffix_are_not_source(tmp_path):
     write(tmp_path, {"m.py": "", "template": SCRIPT})
     executable(
-        tmp_path, {"shell": f"#!/bin/sh\npython <<END\n{SITE}END\n", "binary": b"\x7fELF\0python" + SITE.encode()}
+        tmp_path, {"shell": f"#!/bin/sh\npython - <<END\n{SITE}END\n", "binary": b"\x7fELF\0python" + SITE.encode()}
     )
+    executable(tmp_path, {"run_qwen2.5-7b.txt": SCRIPT})
     os.mkfifo("pipe", 0o755)
     assert found(tmp_path) == []
+
+
+def test_one_that_a_shell_hands_over_to_python(tmp_path):
+    executable(tmp_path, {"train": f'#!/bin/sh\n"exec" "uv" "run" "--script" "$0"\n{SITE}'})
+    assert found(tmp_path) == [("train", 7, "AVG001")]
 
 
 def test_a_link_to_a_script_is_that_script_again(tmp_path):
@@ -44,30 +59,40 @@ def test_a_link_to_a_script_is_that_script_again(tmp_path):
     assert found(tmp_path) == [("train", 6, "AVG001")]
 
 
-def test_scripts_are_found_among_data_whose_files_are_not_all_looked_at(tmp_path, monkeypatch):
-    write(tmp_path, {f"data/{number:032x}": "" for number in range(1000)})
-    executable(tmp_path, {"data/feed": SCRIPT, "data/train2": SCRIPT})
-    looked_at = []
-    original = os.stat
-    monkeypatch.setattr(os, "stat", lambda path, **options: looked_at.append(path) or original(path, **options))
-    assert [path for path, *_ in found(tmp_path)] == ["data/feed", "data/train2"]
-    assert sum("/data/0" in str(path) for path in looked_at) == 100
+@pytest.mark.parametrize("name", ["feed", "0999", "run_qwen2.5-7b", "train3.11", ".train"])
+def test_it_is_found_whatever_the_files_around_it_are_called(name, tmp_path):
+    write(tmp_path, {f"data/{number:04}": "" for number in range(1001)})
+    executable(tmp_path, {f"data/{name}": SCRIPT})
+    before = snapshot(tmp_path)
+    assert found(tmp_path) == [(f"data/{name}", 6, "AVG001")]
+    avgfix("apply", ".")
+    assert found(tmp_path) == []
+    avgfix("revert", ".")
+    assert snapshot(tmp_path) == before
 
 
-def test_a_long_series_of_scripts_is_read_whole(tmp_path):
-    executable(tmp_path, {f"job{number:03}": "#!/usr/bin/python\n" for number in range(150)} | {"job999": SCRIPT})
-    assert found(tmp_path) == [("job999", 6, "AVG001")]
+@pytest.mark.parametrize("name", ["template", "train.in"])
+def test_one_that_is_named_needs_no_mode_and_may_have_a_suffix(name, tmp_path):
+    write(tmp_path, {"m.py": "", name: UV_SCRIPT})
+    assert found(tmp_path) == [] and found(tmp_path, "m.py", name) == [(name, 6, "AVG001")]
+
+
+@pytest.mark.parametrize("target", [".", "train"])
+def test_one_whose_syntax_is_newer_than_ours_does_not_pass_as_clean(target, tmp_path):
+    executable(tmp_path, {"train": f"{UV_SCRIPT}new syntax\n", "report": "#!/usr/bin/awk -f\n{ AVG += $1 }\n"})
+    [error] = report(tmp_path, target)["errors"]
+    assert error["path"] == "train" and "may hold a site" in error["message"]
 
 
 def test_one_behind_a_linked_folder_is_an_error(tmp_path):
-    executable(write(tmp_path, {"lib/m.py": ""}), {"far/train": SCRIPT})
+    executable(write(tmp_path, {"lib/m.py": ""}), {"far/train2.5": UV_SCRIPT})
     os.symlink("../far", "lib/tools")
     assert "may hold a site, in train" in avgfix("check", "lib", expect=2).stderr
 
 
 def test_one_inside_a_wheels_package(tmp_path):
-    executable(tmp_path, {"train": SCRIPT})
+    executable(tmp_path, {"train": UV_SCRIPT})
     wheel = make_wheel("verl-1.0-py3-none-any.whl", {"verl/__init__.py": ""})
     with zipfile.ZipFile(wheel, "a") as archive:
-        archive.write("train", "verl/tools/train")
-    assert found(tmp_path, wheel) == [(f"{wheel}/verl/tools/train", 6, "AVG001")]
+        archive.write("train", "verl/tools/train2.5")
+    assert found(tmp_path, wheel) == [(f"{wheel}/verl/tools/train2.5", 6, "AVG001")]
