@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import glob
 import os
 from itertools import chain, islice
 
-from avgfix.tree.layout import SITE_FOLDERS, upwards
+from avgfix.tree.layout import SITE_FOLDERS, is_within, upwards
 from avgfix.tree.transaction import Write, read_if_present
 from avgfix.tree.wheels import record_row
 
@@ -56,6 +57,13 @@ class Record:
     def set_contents(self, file: str, data: bytes | None) -> None:
         self.set_row(file, None if data is None else record_row(os.path.relpath(file, self._site), data))
 
+    def restore(self, file: str, row: str | None, original: bytes | None) -> None:
+        """Give a file the row that it had. For a script in bin/, an undo record may not have noted that."""
+        if row is None and not is_within(file, self._site):
+            self.set_contents(file, original)
+        else:
+            self.set_row(file, row)
+
     def writes(self) -> list[Write]:
         data = os.fsencode("".join(self._lines))
         return [Write(self.path, self._stored, data)] if data != self._stored else []
@@ -71,15 +79,20 @@ class Records:
         """Return the folder of installed distributions that holds a package."""
         return next((folder for folder in islice(upwards(home), _MAX_NAMESPACE_DEPTH) if _installed_in(folder)), None)
 
+    def sites_of(self, home: str) -> list[str]:
+        """Return the folders of installed distributions whose RECORDs may list the files of a package, or of bin/."""
+        site = self.site_of(home)
+        return [site] if site else _sites_beside(home)
+
     def owner(self, home: str, file: str) -> Record | None:
         """Return the RECORD that lists a file or, for a file that avgfix adds, the package around it."""
-        site = self.site_of(home)
-        if not site:
-            return None
-        if site not in self._by_site:
-            self._by_site[site] = [Record(path) for path in _installed_in(site)]
+        records = []
+        for site in {*self.sites_of(home), *_sites_beside(os.path.dirname(file))}:
+            if site not in self._by_site:
+                self._by_site[site] = [Record(path) for path in _installed_in(site)]
+            records += self._by_site[site]
         for listed in (file, os.path.join(home, "__init__.py")):
-            for record in self._by_site[site]:
+            for record in records:
                 if record.row(listed):
                     return record
         return None
@@ -87,6 +100,15 @@ class Records:
     def writes(self) -> list[Write]:
         records = chain.from_iterable(self._by_site.values())
         return [write for record in records for write in record.writes()]
+
+
+def _sites_beside(folder: str) -> list[str]:
+    """For an environment's bin/, list where its distributions are."""
+    prefix, name = os.path.split(folder)
+    if name != "bin":
+        return []
+    patterns = (os.path.join(glob.escape(prefix), "lib*", "*", site) for site in SITE_FOLDERS)
+    return sorted({os.path.realpath(site) for pattern in patterns for site in glob.glob(pattern)})
 
 
 def _installed_in(folder: str) -> list[str]:

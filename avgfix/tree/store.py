@@ -32,7 +32,7 @@ class Reverted(NamedTuple):
 @contextmanager
 def _opened(homes: set[str]) -> Iterator[tuple[dict[str, UndoRecord], Records]]:
     records = Records()
-    with locked([*homes, *filter(None, map(records.site_of, homes))]):
+    with locked([*homes, *(site for home in homes for site in records.sites_of(home))]):
         undos = {home: UndoRecord(home) for home in sorted(homes)}
         for undo in undos.values():
             sweep(_folders_written(undo, records))
@@ -110,8 +110,8 @@ def _bring_up_to_date(undo: UndoRecord, records: Records, contents: Mapping[str,
         elif not (read_stamp(data or b"") or helper_origins(data or b"")):
             del undo.entries[path]  # an upgrade or a checkout has taken the patch away
             if owner and data == entry.original:
-                owner.set_row(path, entry.row)
-    _list_undo_files(undo, own_record)
+                owner.restore(path, entry.row, entry.original)
+    _list_undo_files(undo, own_record, records)
 
 
 def revert(roots: Sequence[str]) -> Reverted:
@@ -133,8 +133,8 @@ def revert(roots: Sequence[str]) -> Reverted:
                     result.paths.append(path)
                     writes += _with_bytecode(write, undo.home, records)
                 if owner := records.owner(undo.home, path):
-                    owner.set_row(path, entry.row)
-            _list_undo_files(undo, own_record)
+                    owner.restore(path, entry.row, entry.original)
+            _list_undo_files(undo, own_record, records)
         # The record comes last, so that a rerun can finish.
         commit([*writes, *records.writes(), *(write for undo in undos.values() for write in undo.writes())])
     result.paths.sort()
@@ -203,10 +203,14 @@ def _own_record(undo: UndoRecord, records: Records) -> Record | None:
     return next(filter(None, (records.owner(undo.home, path) for path in (undo.path, *undo.entries))), None)
 
 
-def _list_undo_files(undo: UndoRecord, record: Record | None) -> None:
-    if record:
-        for path, data in undo.contents().items():
-            record.set_contents(path, data)
+def _list_undo_files(undo: UndoRecord, record: Record | None, records: Records) -> None:
+    """The one in bin/ can hold the scripts of several distributions, and must then outlast each."""
+    if not record:
+        return
+    is_in_bin = not records.site_of(undo.home)
+    is_shared = is_in_bin and any(records.owner(undo.home, path) is not record for path in undo.entries)
+    for path, data in undo.contents().items():
+        record.set_contents(path, None if is_shared else data)
 
 
 def _with_bytecode(write: Write, home: str, records: Records) -> Iterator[Write]:

@@ -5,10 +5,11 @@ import csv
 import hashlib
 import py_compile
 import sys
+from operator import eq
 
 import pytest
 
-from tests.support.packages import Venv
+from tests.support.packages import Venv, make_wheel, old_release
 from tests.support.processes import git, run
 from tests.support.trees import SITE, avgfix, snapshot, write
 from tests.support.wheels import ANY_MACHINE, wheel
@@ -132,3 +133,56 @@ def test_a_helper_is_sought_in_the_named_environment(tmp_path):
 )
 def test_errors(arguments, message, verl):
     assert message in avgfix("check", *arguments, expect=2).stderr
+
+
+def with_a_script(name, start=""):
+    script = {f"verl-1.0.data/scripts/{name}": f"#!python\n{start}{SITE}"}
+    return make_wheel("verl-1.0-py3-none-any.whl", {"verl/__init__.py": "", **script})
+
+
+def row_of_a_script(env, name, distribution="verl"):
+    """Return what RECORD has, and what it should have."""
+    path = f"../../../bin/{name}"
+    rows = csv.reader(next(env.site.glob(f"{distribution}-*/RECORD")).read_text().splitlines())
+    data = (env.site / path).read_bytes()
+    digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+    return [row for row in rows if row[0] == path], [[path, f"sha256={digest}", str(len(data))]]
+
+
+@pytest.mark.parametrize("installer", ["pip", "copy"])
+@pytest.mark.parametrize("start", ["", "import verl\n"], ids=["by itself", "with the package's copy"])
+def test_a_script_in_bin(installer, start, tmp_path):
+    env = Environment(tmp_path / "env", installer, tmp_path / "cache")
+    empty = snapshot(tmp_path / "env/bin")
+    env.manage("install", with_a_script("train", start))
+    pristine = snapshot(env.site), snapshot(tmp_path / "env/bin")
+    env.avgfix("apply")
+    assert "all_reduce_avg" in (tmp_path / "env/bin/train").read_text() and eq(*row_of_a_script(env, "train"))
+    env.avgfix("revert")
+    assert (snapshot(env.site), snapshot(tmp_path / "env/bin")) == pristine
+    env.avgfix("apply")
+    env.manage("uninstall", "verl")
+    assert snapshot(tmp_path / "env/bin") == empty and not snapshot(env.site)
+
+
+def test_the_undo_record_in_bin_outlasts_one_of_two_distributions(tmp_path):
+    env = Environment(tmp_path / "env", "pip", None)
+    env.manage("install", with_a_script("train"))
+    env.add("tuner", {"tuner.py": "", "../../../bin/tune": f"#!/usr/bin/python\n{SITE}"})
+    for name in ("verl", "tuner"):
+        env.avgfix("apply", name=name)
+    assert eq(*row_of_a_script(env, "tune", "tuner"))
+    env.manage("uninstall", "verl")
+    env.avgfix("revert", name="tuner")
+    assert (tmp_path / "env/bin/tune").read_text().endswith(SITE)
+
+
+def test_a_script_that_was_patched_while_its_row_was_left_alone(tmp_path):
+    env = Environment(tmp_path / "env", "pip", None)
+    env.manage("install", with_a_script("train"))
+    old = [sys.executable, "-m", "avgfix", "apply", "--installed=verl", "--python", env.python]
+    run(old, cwd=old_release("6232917", tmp_path / "old"))
+    assert not eq(*row_of_a_script(env, "train"))
+    for command in ("revert", "apply"):
+        env.avgfix(command)
+        assert eq(*row_of_a_script(env, "train"))
