@@ -1,15 +1,20 @@
 """Every search has a bound, and hides no site past it. Work is counted, not timed."""
 
 import cProfile
+import os
 import pstats
+import random
 from collections import Counter
 
 import pytest
 
 from avgfix import api
+from avgfix.analysis.semantic import references
 from avgfix.analysis.syntax import tree
+from tests.oracle.programs import program
+from tests.support import ROOT
 from tests.support.suites import write_suite
-from tests.support.trees import found, write
+from tests.support.trees import found, snapshot, sources, write
 
 DIST = "import torch.distributed as dist\n"
 
@@ -118,6 +123,109 @@ def test_a_global_whose_name_very_many_files_use(source, use, code, parses, tmp_
     report = api.scan(lib)
     assert any(item.path == "lib/a.py" and item.level == "error" and not item.fixable for item in report.findings)
     assert len(parses) < 10
+
+
+REDUCER = f"{DIST}class Reducer:\n    def setup(self, ops, x, name):\n        dist.all_reduce(x, getattr(ops, name))\n"
+SENDS = "    def send(self, x):\n        dist.all_reduce(x, self.op)\n"
+NAMESAKE = "class K{number}:\n    def setup(self): ...\n"
+CALLER = "from .b import go\ngo(None, {number})\n"
+CHILD = "from .a import Base\nclass C{number}(Base): ...\n"
+# Each has two files that hold a site between them, and a file of which a large package has many.
+CROWDS = {
+    "the class of ops is passed to a method": (
+        REDUCER,
+        f"{DIST}def go(worker, x, name):\n    worker.setup(dist.ReduceOp, x, name)\n",
+        NAMESAKE,
+    ),
+    "it gets there by way of a namesake": (
+        f"{REDUCER}    def begin(self, worker, ops):\n        worker.setup(ops, 1, worker.name)\n",
+        f"{DIST}def go(worker):\n    worker.begin(worker, dist.ReduceOp)\n",
+        NAMESAKE,
+    ),
+    "it is passed to a subclass": (
+        f"{DIST}class Base:\n    @classmethod\n    def make(cls):\n        return cls(dist.ReduceOp)\n",
+        f"{DIST}from .a import Base\nclass Last(Base):\n"
+        "    def __init__(self, ops):\n        dist.all_reduce(self, getattr(ops, self.name))\n",
+        CHILD,
+    ),
+    "an AVG of an unknown object": (
+        f"{DIST}class Reducer:\n    def setup(self, op):\n        dist.all_reduce(self, op)\n",
+        "def go(worker, ops):\n    worker.setup(ops.AVG)\n",
+        NAMESAKE,
+    ),
+    "a sharder of an unknown object": (
+        "def pick(api):\n    global it\n    it = api.fully_shard\n",
+        "from .a import it\nit(model)\n",
+        "x.it\n",
+    ),
+    "a mixin sends what a base class stores": (
+        f"{DIST}class Base:\n    def __init__(self):\n        self.op = dist.ReduceOp.AVG\n        print(self.op)\n",
+        f"{DIST}from .a import Base\nclass Mixin:\n{SENDS}class Last(Base, Mixin): ...\n",
+        CHILD,
+    ),
+    "a subclass's __call__ sends it": (
+        f"{DIST}class Base:\n    def __call__(self, op):\n        print(op)\n"
+        "    def run(self):\n        self.__call__(dist.ReduceOp.AVG)\n",
+        f"{DIST}from .a import Base\nclass Last(Base):\n"
+        "    def __call__(self, op):\n        dist.all_reduce(self, op)\n",
+        CHILD,
+    ),
+    "one caller passes a library's object": (
+        "import library\nfrom .b import go\ngo(library.Communicator(), 1)\n",
+        f"{DIST}class Own:\n    def reduce(self, x, op):\n        print(op)\n"
+        "def go(group, x):\n    group.reduce(x, dist.ReduceOp.AVG)\n",
+        CALLER,
+    ),
+    "AVG is stored in a library's object": (
+        "import library\nfrom .b import go\ngo(library.Options(), 1)\n",
+        f"{DIST}def go(options, x):\n    options.kind = dist.ReduceOp.AVG\n    print(options.kind)\n",
+        CALLER,
+    ),
+    "one caller passes torch's module": (
+        "from torch.distributed import fsdp\nfrom .b import go\ngo(fsdp, 1)\n",
+        "class Own:\n    def fully_shard(self): ...\ndef go(api, x):\n    api.fully_shard(x)\n",
+        CALLER,
+    ),
+}
+
+
+@pytest.mark.parametrize(("a", "b", "other"), CROWDS.values(), ids=CROWDS)
+def test_a_site_of_a_small_package_is_reported_in_a_large_one(a, b, other, tmp_path):
+    lib = write(tmp_path / "lib", {"__init__.py": "", "a.py": a, "b.py": b})
+    for size in (0, 10, 50, 410):
+        write(lib, {f"m{number}.py": other.format(number=number) for number in range(size)})
+        assert api.scan(lib).exit_code() == 1, size
+
+
+PROGRAMS = sorted([*(ROOT / "tests/false_cleans").glob("*.py"), *(ROOT / "tests/cases").glob("[a-z]*")])
+BOUNDS = ["_COMMON", "_WIDESPREAD", "_FEW"]
+
+
+def assert_that_no_bound_hides_a_site(folder):
+    """With -1 a search gives up right after its own file, so that a program of one file meets the bounds too."""
+    before = sources(folder)
+    had_an_error = api.scan(folder).exit_code() == 1
+    for least, names in [(0, BOUNDS), (-1, BOUNDS), *((-1, [name]) for name in BOUNDS)]:
+        with pytest.MonkeyPatch.context() as patch:
+            for name in names:
+                patch.setattr(references, name, least)
+            plan = api.plan(folder, api.Options(helper="avgfix.plugin"))
+        assert plan.before.exit_code() == 1 or not had_an_error, (least, names)
+        if plan.after.exit_code() == 0:  # one site that is found must not cover for another
+            api.apply(plan)
+            assert api.scan(folder, api.Options(helper="avgfix.plugin")).exit_code() == 0, (least, names)
+            write(folder, before)
+
+
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.name)
+def test_with_each_bound_at_its_least(path, tmp_path):
+    files = snapshot(path) if path.is_dir() else {"app/__init__.py": "", f"app/{path.name}": path.read_bytes()}
+    assert_that_no_bound_hides_a_site(write(tmp_path, files))
+
+
+def test_generated_programs_with_each_bound_at_its_least(tmp_path):
+    for seed in range(int(os.environ.get("BOUNDS_SEEDS", "20"))):
+        assert_that_no_bound_hides_a_site(write(tmp_path / str(seed), program(random.Random(seed))))
 
 
 def test_a_flow_that_goes_very_far(tmp_path):

@@ -10,6 +10,7 @@ from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.rules.sources import sources, uses_of_the_class
 from avgfix.analysis.semantic.facts import Fact, Use
 from avgfix.analysis.semantic.flow import Flow
+from avgfix.analysis.semantic.references import TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Place, external_names, is_standard
 from avgfix.analysis.syntax.nodes import last_name
 from avgfix.analysis.torch_api import names
@@ -32,7 +33,7 @@ class Journey:
 def journeys(scan: Scan) -> list[Journey]:
     found = [_travel(scan, Journey(place, is_known)) for place, is_known in sources(scan).items()]
     for fact in scan.shared(uses_of_the_class):
-        if fact.is_past_a_bound and fact.held.is_sure:  # any file may pick AVG from it
+        if fact.is_past_a_bound:  # any file may pick AVG from it
             loss = fact._replace(held=fact.held.doubted())
             found.append(Journey(Place(fact.module, fact.node), is_known=True, losses=[loss]))
     return found
@@ -51,6 +52,8 @@ def _travel(scan: Scan, journey: Journey) -> Journey:
             journey.sinks.append(fact)
         elif journey.is_known:
             _note_an_end(scan, journey, fact)
+        elif fact.is_past_a_bound:  # its collectives would have been fixed
+            journey.losses.append(fact._replace(held=fact.held.doubted()))
     return journey
 
 
@@ -73,5 +76,8 @@ def _may_call_a_collective(scan: Scan, fact: Fact) -> bool:
     given = callee.args if isinstance(callee, ast.Call) else []
     if any("torch.distributed" in scan.resolver.names(fact.module, part) for part in given):
         return True  # such as `getattr(dist, name)`
-    origins = scan.references.origins(fact.module, callee)
+    try:
+        origins = scan.references.origins(fact.module, callee)
+    except TooCommonError:  # it is reported as a loss instead
+        return False
     return origins >= UNKNOWN and (fact.argument.keyword == "op" or bool(external_names(origins)))

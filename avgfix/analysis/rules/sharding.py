@@ -93,7 +93,7 @@ def _follow_variables(scan: Scan, sources: list[Place], provider: Provider, resu
             flow.add(*place)
     for fact in _facts(flow, provider):
         place = Place(fact.module, fact.node)
-        if fact.use is Use.LOST and provider is not Provider.UNKNOWN:
+        if fact.is_past_a_bound or (fact.use is Use.LOST and provider is not Provider.UNKNOWN):
             result.hand_ons.append(HandOn(place, provider, can_be_wrapped=False, escapes=[fact]))
         elif fact.use is Use.CALLED and (provider is Provider.TORCH or _has_arguments(fact.node)):
             result.calls[place] = provider
@@ -176,7 +176,11 @@ def _judge(scan: Scan, read: Place) -> Provider | None:
     values = scan.resolver.values(module, node)
     receiver, name = attribute_read(node) or (None, last_name(node))
     if values >= UNKNOWN and receiver:  # the `fsdp` of `fsdp.fully_shard` may be a parameter
-        members = union(scan.resolver.member(owner, name) for owner in scan.references.origins(module, receiver))
+        try:
+            owners = scan.references.origins(module, receiver)
+        except TooCommonError:  # it may be torch's, so its calls are fixed
+            return Provider.UNKNOWN
+        members = union(scan.resolver.member(owner, name) for owner in owners)
         values |= {member for member in members if "()" not in getattr(member, "name", "")}
     if any(map(names.is_sharder, external_names(values))):
         return Provider.TORCH

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from avgfix.analysis.semantic.references import References
+from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Defined, Place, class_of, in_order
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import attribute_read
@@ -29,7 +29,7 @@ def forwards_behind(references: References, module: Module, callee: ast.expr) ->
 def context_readers(references: References, module: Module, receiver: ast.expr, name: str) -> list[Place] | None:
     """List the reads of what is stored as `ctx.name`. Return None if `receiver` is no context, or leaves its class."""
     owner = class_of(module, module.scope(receiver))
-    if not (owner and _is_a_plain_one(references, owner)) or references.subclasses(owner) != []:
+    if not (owner and _is_a_plain_one(references, owner)) or _may_have_subclasses(references, owner):
         return None
     uses: list[ast.Name] = []
     for method in getattr(owner.node, "body", ()):
@@ -39,6 +39,13 @@ def context_readers(references: References, module: Module, receiver: ast.expr, 
     if receiver not in uses or len(attributes) < len(uses):
         return None
     return [Place(module, node) for node in attributes if node.attr == name and isinstance(node.ctx, ast.Load)]
+
+
+def _may_have_subclasses(references: References, owner: Place) -> bool:
+    try:
+        return bool(references.subclasses(owner))
+    except TooCommonError:
+        return True
 
 
 def _is_a_plain_one(references: References, owner: Place) -> bool:

@@ -7,7 +7,7 @@ import re
 
 from avgfix.analysis.semantic import autograd, storage, tables
 from avgfix.analysis.semantic.arguments import Argument, arguments_of, parameters_for
-from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, lost, passed
+from avgfix.analysis.semantic.facts import Carry, Events, Fact, Held, Use, given_up, lost, passed
 from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Defined, External, Instance, Place, Value, in_order
 from avgfix.analysis.syntax.module import Module
@@ -60,7 +60,7 @@ def _into_method(references: References, module: Module, argument: Argument, hel
     try:
         namesakes = references.methods(module, receiver, name) - resolved
     except TooCommonError:
-        yield lost(module, call, held, f"is passed to `{name}`, a name that very many files use", argument)
+        yield given_up(module, call, held, f"is passed to `{name}`, a name that very many files use", argument)
         namesakes = frozenset()
     known = [*in_order(resolved - UNKNOWN), *in_order(namesakes)]
     takers = [callee for callee in known if callee in resolved or _takes(callee, argument)]
@@ -68,7 +68,12 @@ def _into_method(references: References, module: Module, argument: Argument, hel
         yield from _enter(references, module, argument, held.doubted(callee not in resolved), callee)
     if resolved and not resolved >= UNKNOWN:
         return
-    if takers and not any(isinstance(origin, External) for origin in references.origins(module, receiver)):
+    try:
+        if takers and not any(isinstance(origin, External) for origin in references.origins(module, receiver)):
+            return
+    except TooCommonError:
+        cause = f"is passed to `{name}` of an object that may come from very many files"
+        yield given_up(module, call, held.doubted(), cause, argument)
         return
     yield from _into_a_librarys_method(module, argument, held.doubted(bool(takers)), name)
 
@@ -134,11 +139,13 @@ def _into_class(
     owner = callee.place
     is_exact = isinstance(callee, Defined) and last_name(argument.callee) == getattr(owner.node, "name", None)
     names = ("__call__", "forward") if isinstance(callee, Instance) else ("__new__", "__init__")
-    subclasses = [] if is_exact else references.subclasses(owner)
-    if subclasses is None:
+    try:
+        subclasses = [] if is_exact else references.subclasses(owner)
+    except TooCommonError:
+        subclasses = []
         cause = f"may be passed to any subclass of `{bound_name(owner.node)}`, which very many files use"
-        yield lost(module, argument.call, held.doubted(), cause, argument)
-    for place in [owner, *(subclasses or ())]:
+        yield given_up(module, argument.call, held.doubted(), cause, argument)
+    for place in [owner, *subclasses]:
         methods = [method for name in names for method in in_order(resolver.member(Instance(place), name))]
         for method in methods:
             if isinstance(method, Defined) and isinstance(method.place.node, Function):

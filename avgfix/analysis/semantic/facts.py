@@ -66,8 +66,9 @@ def lost(module: Module, node: ast.AST, held: Held, cause: str, argument: Argume
     return Fact(Use.LOST, module, node, held, cause=cause, argument=argument)
 
 
-def given_up(module: Module, node: ast.AST, held: Held, cause: str) -> Fact:
-    return Fact(Use.LOST, module, node, held, cause=cause, is_past_a_bound=True)
+def given_up(module: Module, node: ast.AST, held: Held, cause: str, argument: Argument | None = None) -> Fact:
+    """The one way to stop at a bound. Every rule reports this, however unsure it is of the value."""
+    return Fact(Use.LOST, module, node, held, cause=cause, argument=argument, is_past_a_bound=True)
 
 
 def passed(module: Module, argument: Argument, held: Held, callee: str = "") -> Fact:

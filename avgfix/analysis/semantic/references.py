@@ -1,6 +1,6 @@
 """Searches the tree: for the readers of a variable or an attribute, for methods by name, and for subclasses.
 
-Each search has a bound. Past it, it raises TooCommonError, or its answer is "maybe".
+Each search has a bound, and raises TooCommonError past it. None returns a part of its answer.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ _MAX_STEPS_BACK = 3  # from a use to where its object was made
 
 
 class TooCommonError(Exception):
-    """Too many files use a name."""
+    """Too many files use a name, or a class has too many subclasses."""
 
 
 class References:
@@ -48,17 +48,20 @@ class References:
         self.project = project
         self.resolver = Resolver(project, library_has)
 
-    def modules_with(self, near: Module, *triggers: Trigger, limit: float = _COMMON) -> Iterator[Module]:
+    def modules_with(self, near: Module, *triggers: Trigger) -> Iterator[Module]:
         """Yield a module, and then the others around it that hold the triggers."""
+        return self._modules(near, triggers, _COMMON)
+
+    def modules_naming(self, near: Module, *triggers: Trigger) -> Iterator[Module]:
+        """The same, for the name of a global or of a module."""
+        return self._modules(near, triggers, _WIDESPREAD)
+
+    def _modules(self, near: Module, triggers: Iterable[Trigger], limit: float) -> Iterator[Module]:
         paths = [path for path in self.project.holding(near.path, *triggers) if path != near.path]
         yield near
         if len(paths) > limit:
             raise TooCommonError
         yield from self.project.modules(paths)
-
-    def modules_naming(self, near: Module, *triggers: Trigger) -> Iterator[Module]:
-        """The same, for the name of a global or of a module."""
-        return self.modules_with(near, *triggers, limit=_WIDESPREAD)
 
     # Variables
 
@@ -73,9 +76,9 @@ class References:
         """The same, for names of torch's that other files may take from these."""
         return self._reads(((name, module, True) for name, module in exports), math.inf)
 
-    def exported(self, name: str, module: Module, limit: float = _WIDESPREAD) -> Iterator[Place]:
+    def exported(self, name: str, module: Module) -> Iterator[Place]:
         """The same, for one of the tree's own names."""
-        return self._reads([(name, module, True)], limit)
+        return self._reads([(name, module, True)], _WIDESPREAD)
 
     def _reads(self, starts: Iterable[tuple[str, Module, bool]], limit: float) -> Iterator[Place]:
         """Each start has a name, a file, and whether to seek the name in other files."""
@@ -103,7 +106,7 @@ class References:
         triggers = [word(name, NOT_PROSE)]
         if len(self.project.holding(near.path, *triggers)) > _FEW:
             triggers.append(taken_from_elsewhere(name))
-        return self.modules_with(near, *triggers, limit=limit)
+        return self._modules(near, triggers, limit)
 
     def readers(self, binding: Place) -> Iterator[Reader]:
         """Yield the names, and modules' attributes, that can read what a binding sets."""
@@ -134,20 +137,22 @@ class References:
 
     # Objects
 
-    def subclasses(self, owner: Place) -> list[Place] | None:
-        """Return None if there are very many, or if very many files use the name of one."""
-        if (owner.node, "subclasses") not in owner.module.memo:
+    def subclasses(self, owner: Place) -> list[Place]:
+        memo = owner.module.memo
+        if (owner.node, "subclasses") not in memo:
             try:
-                owner.module.memo[owner.node, "subclasses"] = self._search_for_subclasses(owner)
+                memo[owner.node, "subclasses"] = self._search_for_subclasses(owner)
             except TooCommonError:
-                owner.module.memo[owner.node, "subclasses"] = None
-        subclasses: list[Place] | None = owner.module.memo[owner.node, "subclasses"]
+                memo[owner.node, "subclasses"] = None  # so that it is not tried again
+        subclasses: list[Place] | None = memo[owner.node, "subclasses"]
+        if subclasses is None:
+            raise TooCommonError
         return subclasses
 
     def _search_for_subclasses(self, owner: Place) -> list[Place]:
         found = [owner]
         for parent in found:  # it grows
-            for module, node in self.exported(bound_name(parent.node), parent.module, _COMMON):
+            for module, node in self._reads([(bound_name(parent.node), parent.module, True)], _COMMON):
                 child = Place(module, module.statement(node))
                 if child not in found and parent in self.resolver.lineage(child):
                     found.append(child)
@@ -167,10 +172,11 @@ class References:
             return None
         if owner in self.resolver.lineage(value.place) or value.place in self.resolver.lineage(owner):
             return True
-        subclasses = self.subclasses(owner)
-        if subclasses is None or any(value.place in self.resolver.lineage(child) for child in subclasses):
-            return None
-        return False
+        try:
+            may_be_a_mixin = any(value.place in self.resolver.lineage(child) for child in self.subclasses(owner))
+        except TooCommonError:  # nothing is given up: every object is followed
+            may_be_a_mixin = True
+        return None if may_be_a_mixin else False
 
     def verdicts(self, module: Module, receiver: ast.AST, owner: Place | None) -> set[bool | None]:
         """Hold True if the receiver is the owner's instance, and None if it may be. Empty if it cannot be."""
@@ -191,9 +197,7 @@ class References:
         if name.startswith("__"):  # every class has some of these, so go by the object's relatives
             classes = [value.place for value in self.resolver.values(near, receiver) if isinstance(value, Instance)]
             for owner in classes:
-                if (relatives := self.subclasses(owner)) is None:
-                    raise TooCommonError
-                found += [self.resolver.member(Instance(relative), name) for relative in relatives]
+                found += [self.resolver.member(Instance(relative), name) for relative in self.subclasses(owner)]
             return union(found) - UNKNOWN
         for module in self.modules_with(near, member(name)):
             for binding in module.bindings.get(name, ()):
@@ -250,9 +254,7 @@ class References:
             yield Place(module, default)
         if not name:  # a lambda
             return
-        paths = self.project.holding(module.path, word(name, rb"\("))
-        callers = self.project.modules(paths, may_hold_site=False) if len(paths) <= _FEW else [module]
-        for caller in callers:
+        for caller in self.modules_with(module, word(name, rb"\(")):
             for call in caller.calls_of(name):
                 for argument in arguments_of(call):
                     if parameter in parameters_for(argument, function.args, is_bound=is_bound):

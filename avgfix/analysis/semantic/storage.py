@@ -55,7 +55,11 @@ def set_attribute(references: References, module: Module, receiver: ast.expr, na
     if (readers := autograd.context_readers(references, module, receiver, name)) is not None:
         yield from (Carry(*reader, held) for reader in readers)
         return
-    owners = references.origins(module, receiver)
+    try:
+        owners = references.origins(module, receiver)
+    except TooCommonError:
+        yield given_up(module, receiver, held, f"is stored as `{name}` in an object that may come from very many files")
+        return
     if any(isinstance(owner, External) for owner in owners):
         yield lost(module, receiver, held, f"is stored as `{name}` in another library's object")
         return

@@ -13,7 +13,7 @@ from avgfix.analysis.findings import Action, Fix
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import word
 from avgfix.analysis.rules.force_sum import names_for_module
-from avgfix.analysis.semantic.references import References
+from avgfix.analysis.semantic.references import References, TooCommonError
 from avgfix.analysis.semantic.values import Defined, Instance, Place
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.source import span_of
@@ -108,7 +108,11 @@ def _runs_code(references: References, module: Module, expression: ast.expr) -> 
             continue
         if any(hook in module.bindings for hook in hooks):
             return True
-        for receiver in references.origins(module, node.value):
+        try:
+            receivers = references.origins(module, node.value)
+        except TooCommonError:
+            return True
+        for receiver in receivers:
             if isinstance(receiver, Instance | Defined):
                 for home, owner in references.resolver.lineage(receiver.place):
                     if any(home.bindings_in(owner, hook) for hook in hooks) or _is_descriptor(Place(home, owner), node):
