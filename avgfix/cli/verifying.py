@@ -29,7 +29,7 @@ _format_option = click.option("--format", "form", type=click.Choice(["text", "js
 )
 @click.option("--helper", metavar="MODULE", default=PLUGIN, help="Test this module's helpers in place of the plugin's.")
 @click.option("--guard", metavar="MODULE", help="Test torch's own calls under this module's `install()` instead.")
-@click.option("--python", metavar="EXE", help="Test the torch of this interpreter, which need not have avgfix.")
+@click.option("--python", metavar="EXE", help="The interpreter whose torch to test. [default: as for --installed]")
 @_format_option
 def doctor(python: str | None, **options: Any) -> None:
     """Test native AVG and the plugin on this hardware.
@@ -44,7 +44,7 @@ def doctor(python: str | None, **options: Any) -> None:
       avgfix doctor --guard acme_verl.avgfix.guard
       avgfix doctor --simulate double
     """
-    from avgfix.tree.installed import find_installed
+    from avgfix.tree.installed import find_installed, python_with_torch
     from avgfix.verify.doctor import boot
     from avgfix.verify.doctor import main as doctor_main
 
@@ -54,6 +54,9 @@ def doctor(python: str | None, **options: Any) -> None:
         raise click.UsageError("Give either --helper MODULE or --guard MODULE.")
     if python:
         find_installed(["torch"], python)  # a program that is no Python could exit with 0
+    else:
+        python = python_with_torch()
+    if python != sys.executable:
         os.execvp(python, boot.command_for(python, doctor_main.__name__, options))
     doctor_main.main(options)
 

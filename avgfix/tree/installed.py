@@ -95,6 +95,12 @@ def find_installed(names: Sequence[str], python: str | None = None, *, skips_cop
     raise AvgfixError(f"{nearest.missing[0]} is not installed for {tried}{hint}")
 
 
+def python_with_torch() -> str:
+    """Choose an interpreter as `find_installed` does. If none has torch, it is avgfix's own."""
+    answers = _answers([], python=None, skips_copies=False)
+    return next((answer.python for answer in answers if answer.has_torch), sys.executable)
+
+
 def _answers(names: Sequence[str], python: str | None, skips_copies: bool) -> Iterator[Installed]:
     """Yield those of avgfix's own interpreter, of the activated environment's, and of the one on PATH."""
     yield ask(python or sys.executable, names, skips_copies=skips_copies)

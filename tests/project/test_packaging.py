@@ -1,5 +1,6 @@
 """The ways in which avgfix is installed and started."""
 
+import os
 import sys
 import zipfile
 
@@ -40,7 +41,12 @@ def test_install(repository, verl, tmp_path):
     run([command, "check", "verl"], expect=1, **options)
     run([command, "apply", "verl"], **options)
     run([command, "check", "verl"], **options)
-    assert "pip install torch" in run([command, "doctor"], expect=2, **options).stderr
+    alone = {**options["env"], "PATH": str(python.parent), "VIRTUAL_ENV": "", "CONDA_PREFIX": ""}
+    assert "pip install torch" in run([command, "doctor"], expect=2, env=alone).stderr
+    for activated in ({"VIRTUAL_ENV": sys.prefix}, {"PATH": os.path.dirname(sys.executable)}):
+        # Only an interpreter that has torch gets as far as this.
+        error = run([command, "doctor", "--nproc=1"], expect=2, env=alone | activated).stderr
+        assert "one rank proves nothing" in error
 
 
 @pytest.mark.slow

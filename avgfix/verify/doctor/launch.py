@@ -19,8 +19,9 @@ from avgfix.verify.doctor.supervisor import Supervisor
 from avgfix.verify.doctor.worker import import_helpers, open_store
 
 _INSTALL = (
-    "doctor needs torch. Name the environment that trains with --python, or install your hardware's build here as "
-    "https://pytorch.org/get-started/locally/ says; for the default build, run `pip install torch`"
+    "doctor needs torch. Activate the environment that trains, name it with --python, or install your hardware's "
+    "build here as https://pytorch.org/get-started/locally/ says; for the default build, "
+    "run `pip install torch`"
 )
 
 
