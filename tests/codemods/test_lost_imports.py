@@ -90,6 +90,12 @@ def test_a_name_that_may_be_bound_is_left_alone(binding, tmp_path):
     assert found(tmp_path) == []
 
 
+@pytest.mark.parametrize("library", ["typing", "torch.distributed"])
+def test_a_star_import_from_a_library_that_has_no_helpers(library, tmp_path):
+    write(tmp_path, {"m.py": f"from {library} import *\nall_reduce_avg(1)\n"})
+    assert found(tmp_path) == [("m.py", 2, "FIX001")]
+
+
 @pytest.mark.parametrize(
     ("files", "alias"),
     [

@@ -20,6 +20,7 @@ AMENDMENTS = {
     "a line in a patched file": ("lib/red.py", lambda text: text + "RATE = 3\n"),
     "a comment on the fix": ("lib/red.py", lambda text: text.replace("avg(x)", "avg(x)  # mine")),
     "a comment on its import": ("lib/red.py", lambda text: text.replace("_avg\n", "_avg  # mine\n")),
+    "a statement behind its import": ("lib/red.py", lambda text: text.replace("_avg\n", "_avg; RATE = 3\n")),
     "an argument of the fix": ("lib/red.py", lambda text: text.replace("avg(x)", "avg(x, x.group)")),
     "a helper called by hand": ("lib/red.py", lambda text: text + "    all_reduce_avg(x.other)\n"),
     "a deleted line": ("lib/red.py", lambda text: text.replace("    dist.barrier()\n", "")),

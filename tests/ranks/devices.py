@@ -87,3 +87,12 @@ def check_the_future_names_a_device_that_has_events():
         with mock.patch.object(torch.futures, "Future") as future:
             plugin._finished_future([tensor])
         future.assert_called_once_with(devices=[tensor.device] if has_events else [])
+
+
+def check_a_wait_goes_through_the_future():
+    """On a device, that is what makes the waiting stream follow the division."""
+    with mock.patch.object(plugin, "_finished_future") as future:
+        work = plugin.safe_all_reduce(torch.ones(2, device="meta"), AVG, LikeXla(), async_op=True)
+    future.return_value.wait.assert_not_called()
+    assert work.wait()
+    future.return_value.wait.assert_called_once_with()

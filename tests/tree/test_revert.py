@@ -72,6 +72,14 @@ def test_the_copy_stays_for_a_file_that_is_not_on_record(twin, verl):
     assert snapshot(verl.parent) == before
 
 
+@pytest.mark.parametrize("line", ["from ._avgfix import all_reduce_avg", "from . import _avgfix"])
+def test_the_copy_stays_for_a_file_of_the_users_that_imports_it_relatively(line, verl):
+    avgfix("apply", verl)
+    write(verl, {"mine.py": f"{line}\n"})
+    avgfix("revert", verl)
+    assert (verl / "_avgfix.py").exists() and (verl / "a.py").read_text() == SITE
+
+
 def test_one_damaged_character_is_noticed(verl):
     avgfix("apply", verl)
     record = verl / ".avgfix/undo.json"
