@@ -13,6 +13,22 @@ LOCAL_SUBMODULES = ("-c", "protocol.file.allow=always")
 STEPS = SITE + "".join(f"    step({number})\n" for number in range(9))
 LONG = SITE + "\n" * 9 + "END = 1\n"
 ONLY_USE = SITE.replace("    dist.barrier()\n", "")  # so its fix drops the import of `dist`
+# The second site has an import of its own, away from the fix.
+TWO_SITES = f"""{SITE}
+
+def other(t):
+    import torch.distributed as own
+
+    t += 1
+    t += 2
+    own.all_reduce(t, op=own.ReduceOp.AVG)
+    t += 3
+    t += 4
+    own.barrier()
+
+
+END = 1
+"""
 
 
 def with_a_division_before(step):
@@ -92,6 +108,10 @@ class Fork:
     def starts_from(self, files):
         self.upstream_gets(files)
         self.git("merge", "--ff-only", "upstream/main")
+
+    def removes_the_import_of_the_second_site(self):
+        self.edit("lib/red.py", "own.barrier()", "pass")
+        self.edit("lib/red.py", "    import torch.distributed as own\n", "    pass\n")
 
     def write_in_a_merge(self):
         self.upstream_gets({"lib/new.py": "A = 1\n"})

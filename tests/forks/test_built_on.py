@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.forks.fork import LONG, ONLY_USE, SUBJECT
+from tests.forks.fork import LONG, ONLY_USE, SUBJECT, TWO_SITES
 from tests.support.processes import commit_all
 from tests.support.trees import SITE, avgfix, found, write
 
@@ -150,6 +150,18 @@ def test_a_file_whose_site_apply_could_no_longer_fix_counts_as_built_on(cause, w
     fixed = fork.read("lib/red.py")
     assert_that_the_other_file_still_follows_upstream(fork)
     assert fork.read("lib/red.py") == fixed
+
+
+@pytest.mark.parametrize("name", ["lib/red.py", "lib/renamed.py"])
+def test_one_such_site_of_two_is_enough(name, with_two_files):
+    fork = with_two_files
+    fork.starts_from({"lib/red.py": TWO_SITES})
+    fork.rebase()
+    fork.removes_the_import_of_the_second_site()
+    (fork.folder / "lib/red.py").rename(fork.folder / name)
+    commit_all(write(fork.folder, {"mine.txt": ""}))
+    assert_that_the_other_file_still_follows_upstream(fork)
+    assert "all_reduce_avg(t)" in fork.read(name)
 
 
 def test_an_import_of_a_helper_that_apply_would_no_longer_restore_stays(with_two_files):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.forks.fork import LONG, ONLY_USE, SUBJECT
+from tests.forks.fork import LONG, ONLY_USE, SUBJECT, TWO_SITES
 from tests.support.processes import commit_all, git
 from tests.support.trees import SITE, avgfix, found, sources, write
 
@@ -209,17 +209,56 @@ def test_a_fix_that_apply_would_not_put_back_stays(flags, fork):
     assert fork.read("lib/red.py") == expected
 
 
-def test_a_fix_stays_if_the_fork_has_removed_the_import_that_its_site_needs(fork):
-    fork.starts_from(
-        {"lib/red.py": SITE.replace("dist.barrier()", "pass") + "\n\ndef sync():\n    dist.barrier()\n\n\nA = 1\n"}
-    )
+@pytest.mark.parametrize("spelling", ["._avgfix", "lib._avgfix"])
+def test_a_fix_stays_if_the_fork_has_removed_the_import_that_its_site_needs(spelling, fork):
+    fork.starts_from({"lib/red.py": TWO_SITES})
     begin_to_merge(fork)
-    fork.edit("lib/red.py", "dist.barrier()", "pass")
-    fork.edit("lib/red.py", "import torch.distributed as dist\n\n", "")
-    expected = fork.read("lib/red.py").replace("A = 1", "A = 2")
-    fork.upstream_edits("lib/red.py", "A = 1", "A = 2")
+    fork.commit({"lib/red.py": fork.read("lib/red.py").replace("._avgfix", spelling), "mine.txt": ""})
+    fork.removes_the_import_of_the_second_site()
+    fork.upstream_edits("lib/red.py", "END = 1", "END = 2")
     a_week(fork)
-    assert fork.read("lib/red.py") == expected
+    assert "all_reduce_avg(x)" in fork.read("lib/red.py") and "all_reduce_avg(t)" in fork.read("lib/red.py")
+
+
+def test_a_fix_stays_if_only_a_wrong_guess_at_another_file_would_bring_it_back(fork):
+    """Without its import, the bare site of red.py loses AVG, and so every unknown op gets its helper."""
+    sink = "import torch.distributed as dist\n\n\ndef combine(x, op):\n    dist.all_reduce(x, op)\n\n\nEND = 1\n"
+    source = """
+        import torch.distributed as dist
+        from torch.distributed import all_reduce
+        import os
+
+        from lib.sink import combine
+
+
+        def mean(x):
+            all_reduce(x, op=dist.ReduceOp.AVG)
+            x += 1
+            x += 2
+            combine(x, dist.ReduceOp.AVG), all_reduce(x)
+
+
+        END = 1
+    """
+    fork.starts_from({"lib/sink.py": sink, "lib/red.py": source})
+    begin_to_merge(fork)
+    fork.edit("lib/red.py", "combine(x, dist.ReduceOp.AVG), all_reduce(x)", "dist.barrier()")
+    fork.edit("lib/red.py", "from torch.distributed import all_reduce\n", "")
+    for name in ("lib/sink.py", "lib/red.py"):
+        fork.upstream_edits(name, "END = 1", "END = 2")
+    a_week(fork)
+    assert "all_reduce_avg(x)" in fork.read("lib/red.py") and "safe_all_reduce(x, op)" in fork.read("lib/sink.py")
+
+
+def test_no_fix_comes_out_of_a_tree_that_cannot_be_scanned(fork):
+    fork.starts_from({"lib/red.py": LONG})
+    begin_to_merge(fork)
+    fork.edit("lib/red.py", *EDITS["a comment on its import"])
+    fork.upstream_gets({"lib/broken.py": SITE + "("})
+    fork.merge_upstream()
+    fork.upstream_gets({"lib/broken.py": SITE, "lib/red.py": LONG.replace("END = 1", "END = 2")})
+    a_week(fork)
+    assert "# mine" in fork.read("lib/red.py")
 
 
 def test_a_generated_commit_may_hold_work_of_the_forks(fork):
@@ -234,13 +273,15 @@ def test_a_generated_commit_may_hold_work_of_the_forks(fork):
 
 
 def test_an_own_site_in_a_file_whose_imports_upstream_changes(fork):
-    fork.starts_from(
-        {"lib/work.py": "import torch.distributed as dist\n\nfrom lib.red import mean\n\ndist.barrier()\n"}
-    )
-    fork.commit({"lib/work.py": fork.read("lib/work.py") + OWN_SITE})
+    """The other file would not parse without its import, which must not hold this one back."""
+    work = "import torch.distributed as dist\n\nfrom lib.red import mean\n\ndist.barrier()\n"
+    fork.starts_from({"lib/work.py": work, "lib/red.py": LONG})
+    fork.commit({"lib/work.py": work + OWN_SITE})
     begin_to_merge(fork)
+    fork.edit("lib/red.py", "from lib._avgfix", "if dist:\n    from lib._avgfix")
     expected = fork.read("lib/work.py").replace("import mean", "import mean, total")
     fork.upstream_edits("lib/work.py", "import mean", "import mean, total")
+    fork.upstream_edits("lib/red.py", "END = 1", "END = 2")
     a_week(fork)
     assert fork.read("lib/work.py") == expected
 
@@ -408,3 +449,16 @@ def test_upstream_uses_an_import_that_a_fix_has_dropped(fork):
     fork.commit({name: f"{statement}\n{fork.read(name)}"})
     a_week(fork)
     assert statement in fork.read(name) and "dist.get_rank()" in fork.read(name)
+
+
+def test_a_name_that_upstream_itself_leaves_unbound_is_not_refused(fork):
+    begin_to_merge(fork)
+    fork.upstream_gets({"lib/red.py": f"{SITE}\n\ndef f():\n    import torch\n\n\ndef g():\n    return torch\n"})
+    a_week(fork)
+
+
+def test_a_helper_that_upstream_imports_is_not_a_forgotten_one(fork):
+    fork.starts_from({"lib/coll.py": HELPER, "lib/work.py": "from lib.coll import all_reduce_avg\n"})
+    fork.commit({"lib/work.py": fork.read("lib/work.py") + "A = 1\n"})
+    begin_to_merge(fork)
+    assert found(fork.folder) == []
