@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from avgfix.errors import AvgfixError
@@ -120,10 +119,14 @@ class _Move:
 
     def _namesakes(self, paths: set[str], of_head: set[str]) -> set[str]:
         """Return the paths that lead to one of HEAD's files, since the disk ignores letter case."""
-        whole = partial(os.path.join, self._git.folder)
         spellings = {path.casefold(): path for path in of_head if self._is_a_file(path)}
-        pairs = ((path, spellings.get(path.casefold())) for path in paths)
-        return {path for path, other in pairs if other and os.lstat(whole(path)) == os.lstat(whole(other))}
+        found = set()
+        for path in paths:
+            if other := spellings.get(path.casefold()):
+                statuses = (Path(self._git.folder, name).lstat() for name in (path, other))
+                if os.path.samestat(*statuses):
+                    found.add(path)
+        return found
 
     def _only_converted(self, paths: set[str]) -> set[str]:
         """Return the files that are as git wrote them. A filter or a rule for line ends makes them look changed."""
