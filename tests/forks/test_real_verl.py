@@ -23,8 +23,8 @@ def own_files(folder):
     return [{"verl/utils/acme.py": SITE.encode()}, {EDITED: b"# Acme\n" + (folder / EDITED).read_bytes()}]
 
 
-@pytest.fixture
-def on_the_first_release(fork, tmp_path):
+@pytest.fixture(autouse=True)
+def _upstream_has_each_release(fork, tmp_path):
     shutil.rmtree(fork.upstream / "lib")
     (fork.upstream / "shared.txt").unlink()
     for version in VERSIONS:
@@ -32,7 +32,13 @@ def on_the_first_release(fork, tmp_path):
         shutil.copytree(unpack(f"verl=={version}", tmp_path / version) / "verl", fork.upstream / "verl")
         fork.upstream_gets({VERSION: f"{version}.dev\n"})
         fork.release(version, VERSION)
-    return fork
+
+
+def start_from(commit, fork):
+    fork.git("reset", "--hard", commit)
+    for files in own_files(fork.folder):
+        fork.commit(files)
+    avgfix("rebase", commit, cwd=fork.folder)
 
 
 def assert_that_it_is_the_patched_release(fork, expected):
@@ -43,12 +49,8 @@ def assert_that_it_is_the_patched_release(fork, expected):
     avgfix("check", ".", cwd=fork.folder)
 
 
-def test_a_linear_fork(on_the_first_release, tmp_path):
-    fork = on_the_first_release
-    fork.git("reset", "--hard", "v0.7.0")
-    for files in own_files(fork.folder):
-        fork.commit(files)
-    avgfix("rebase", "v0.7.0", cwd=fork.folder)
+def test_a_linear_fork(fork, tmp_path):
+    start_from("v0.7.0", fork)
     [command] = (block for block in blocks(FORK_GUIDE, "sh") if "--onto" in block)
     for old, new in itertools.pairwise(VERSIONS):
         fork.shell(command.replace("v0.9.1 v0.9.0", f"v{new} v{old}"))
@@ -56,13 +58,9 @@ def test_a_linear_fork(on_the_first_release, tmp_path):
         assert fork.git("log", "--format=%s", f"v{new}..").splitlines() == [SUBJECT, "Our work", "Our work"]
 
 
-def test_a_fork_that_merges(on_the_first_release, tmp_path):
+def test_a_fork_that_merges(fork, tmp_path):
     """It merges the commits that the releases start from, since each bump of the version conflicts with the last."""
-    fork = on_the_first_release
-    fork.git("reset", "--hard", "v0.7.0^")
-    for files in own_files(fork.folder):
-        fork.commit(files)
-    avgfix("rebase", "v0.7.0^", cwd=fork.folder)
+    start_from("v0.7.0^", fork)
     git(tmp_path, "clone", "--bare", fork.folder, "published")
     fork.git("merge", "--strategy-option=theirs", "v0.7.1^", expect=1)
     assert fork.git("diff", "--name-only", "--diff-filter=U") == KEPT
