@@ -12,13 +12,14 @@ from enum import Enum
 _SUFFIX = re.compile(r".\.[^\W\d][^.]*$")  # a version, as in `run_qwen2.5-7b`, is none
 # pip and uv write the second form where the path of Python is long, or has a space.
 _NAMES_PYTHON = re.compile(rb"#![^\n]*python|#!/bin/sh\n'''exec' [^\n]*python")
-_NAMES_A_SHELL = re.compile(rb"#![^\n]*sh\b")
+_NAMES_A_SHELL = re.compile(rb"#![^\n]*\b(a|ba|c|da|fi|k|tc|z)?sh\s")
+_OWN_PATH = re.compile(r"\$\{?0")
 _MAX_READ = 5_000_000  # bytes. An installer can be a script with a whole archive at its end.
 
 
 class Script(Enum):
     PYTHON = "its first line says so, or it parses as Python"
-    UNKNOWN = "it does not parse, but it may be Python that is newer than ours"
+    UNKNOWN = "it may run Python that we cannot rewrite: a newer one, or a shell's here-documents"
 
 
 def script_at(path: str, *, is_named: bool = False) -> Script | None:
@@ -42,16 +43,30 @@ def script_at(path: str, *, is_named: bool = False) -> Script | None:
             data = b"#!" + file.read(_MAX_READ)
     except OSError:
         return Script.PYTHON  # so that the scan reports it
-    if _NAMES_PYTHON.match(data) or _parses(data):
+    return _language_of(data)
+
+
+def _language_of(data: bytes) -> Script | None:
+    if _NAMES_PYTHON.match(data):
         return Script.PYTHON
-    return None if _NAMES_A_SHELL.match(data) else Script.UNKNOWN
+    tree = _parsed(data)
+    if not _NAMES_A_SHELL.match(data):
+        return Script.PYTHON if tree else Script.UNKNOWN
+    if not tree:
+        return None
+    # `python <<END` parses too. But each here-document is a program of its own, which an import must not miss.
+    return Script.PYTHON if _hands_itself_over(tree) else Script.UNKNOWN
 
 
-def _parses(data: bytes) -> bool:
+def _hands_itself_over(tree: ast.Module) -> bool:
+    """The shell's part of such a script is a docstring to Python."""
+    return bool(_OWN_PATH.search(ast.get_docstring(tree) or ""))
+
+
+def _parsed(data: bytes) -> ast.Module | None:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            ast.parse(data)
+            return ast.parse(data)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+        return None

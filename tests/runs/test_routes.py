@@ -73,7 +73,7 @@ def install(venv, installer, files):
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 @pytest.mark.parametrize("package", [{"verl/__init__.py": ""}, {}], ids=["beside a package", "alone"])
 def test_the_scripts_that_an_installer_has_put_in_bin(installer, package, venv):
-    scripts = {"train": f"#!python\n{SITE}", "fit.py": SITE, "run.sh": f"#!/bin/sh\n# {SITE}"}
+    scripts = {"train": f"#!python\n{SITE}", "fit.py": SITE, "run.sh": "#!/bin/sh\necho ReduceOp.AVG\n"}
     install(venv, installer, {**package, **{f"verl-1.0.data/scripts/{name}": text for name, text in scripts.items()}})
     folder = venv.python.parent
     before = snapshot(folder)

@@ -24,6 +24,7 @@ def executable(folder, files):
         "#! /opt/python/bin/python3.11 -u\r\n",
         "#!/usr/bin/env -S uv run --script\n",
         "#!/usr/bin/env -S torchrun --nproc-per-node 8\n",
+        "#!/home/ash/bin/uv run --refresh\n",
     ],
 )
 def test_it_is_found_fixed_and_reverted(start, verl, tmp_path):
@@ -48,9 +49,19 @@ def test_other_files_with_no_suffix_are_not_source(tmp_path):
     assert found(tmp_path) == []
 
 
-def test_one_that_a_shell_hands_over_to_python(tmp_path):
-    executable(tmp_path, {"train": f'#!/bin/sh\n"exec" "uv" "run" "--script" "$0"\n{SITE}'})
+@pytest.mark.parametrize("start", ['"exec" "uv" "run" "--script" "$0"', "'''exec' torchrun \"${0}\" # '''"])
+def test_one_that_a_shell_hands_over_to_python(start, tmp_path):
+    executable(tmp_path, {"train": f"#!/bin/sh\n{start}\n{SITE}"})
     assert found(tmp_path) == [("train", 7, "AVG001")]
+
+
+@pytest.mark.parametrize("shell", ["/bin/sh", "/usr/bin/env bash", "/bin/zsh -e"])
+def test_here_documents_that_parse_as_one_program_are_neither_clean_nor_rewritten(shell, tmp_path):
+    executable(tmp_path, {"train": f"#!{shell}\npython <<END\nimport torch\nEND\npython <<END\n{SITE}END\n"})
+    before = snapshot(tmp_path)
+    for command in ("check", "apply"):
+        assert "train: this may hold a site" in avgfix(command, ".", expect=2).stderr
+    assert snapshot(tmp_path) == before
 
 
 def test_a_link_to_a_script_is_that_script_again(tmp_path):
