@@ -18,14 +18,15 @@ _MAX_READ = 5_000_000  # bytes. An installer can be a script with a whole archiv
 
 
 class Script(Enum):
-    PYTHON = "its first line says so, or it parses as Python"
+    PYTHON = "its first line says so, or it parses as Python and is run as one program"
     UNKNOWN = "it may run Python that we cannot rewrite: a newer one, or a shell's here-documents"
 
 
 def script_at(path: str, *, is_named: bool = False) -> Script | None:
-    """A script is an executable file with no suffix that starts with `#!`. Return None for any other, or a shell's.
+    """A script is an executable file with no suffix that starts with `#!`.
 
     A file that the user or an installer has named needs only the `#!`.
+    Return None for any other file, and for a shell's script that does not parse as Python.
     """
     if not is_named and _SUFFIX.search(path.rpartition(os.sep)[2]):
         return None
