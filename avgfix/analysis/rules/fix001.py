@@ -6,8 +6,8 @@ from avgfix.analysis.findings import Action, Fix, Level
 from avgfix.analysis.project.imports import dotted_parts, package_before
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
-from avgfix.analysis.rules import vendored_guard
-from avgfix.analysis.rules.rule import Hit, Rule, fix, line_at
+from avgfix.analysis.rules import merged, vendored_guard
+from avgfix.analysis.rules.rule import Hit, Rule, line_at
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.semantic.resolver import Resolver
 from avgfix.analysis.syntax.module import Module
@@ -46,20 +46,8 @@ def find(scan: Scan) -> Iterator[Hit]:
             scan.project.fail(error)
     for path in scan.paths(_IMPORTS_AVGFIX):
         yield from _old_install(scan, path)
-    yield from _lost_imports(scan)
+    yield from merged.find(scan)
     yield from vendored_guard.find(scan)
-
-
-def _lost_imports(scan: Scan) -> Iterator[Hit]:
-    """The fix swaps each name for its own helper, which brings the import as for any other site."""
-    for module in scan.modules(*triggers.HELPERS):
-        for name, uses in list(module.loads.items()):
-            if not (helper := scan.resolver.lost_helper(module, name)):
-                continue
-            for use in uses:
-                if not scan.resolver.bindings(module, use):
-                    message = f"nothing imports `{name}` here, so this raises NameError"
-                    yield Hit(module, use, message, "import the helper", (fix(Action.SWAP, module, use, helper),))
 
 
 def _old_copy_beyond_the_targets(scan: Scan, module: Module, statement: ast.AST, path: str) -> Iterator[Hit]:

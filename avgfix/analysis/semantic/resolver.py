@@ -57,6 +57,13 @@ class Resolver(Names):
         values = self.values(module, node)
         return bool(values) and all(isinstance(value, External) and test(value.name) for value in values)
 
+    def imports_the_helper(self, module: Module, binding: ast.AST, helper: str) -> bool:
+        if not isinstance(binding, ast.alias) or not isinstance(module.parent[binding], ast.ImportFrom):
+            return False
+        if binding.name not in (helper, "*"):
+            return False
+        return self.member(self.import_source(module, binding), helper) == {External(f"{PLUGIN}.{helper}")}
+
     def definitions(self, module: Module, node: ast.AST) -> set[Place]:
         """Return the bindings that a name or a module's attribute reads, with the imports on the way."""
         if isinstance(node, ast.Name):

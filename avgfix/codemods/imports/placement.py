@@ -110,15 +110,7 @@ class HelperImports:
         bindings = {*module.bindings.get(name, ()), *self.resolver.exports(module, name)}
         if not bindings:
             return name not in module.loads or self.resolver.lost_helper(module, name) == helper
-        return all(self._imports_the_helper(binding, helper) for binding in bindings)
-
-    def _imports_the_helper(self, binding: ast.AST, helper: str) -> bool:
-        if not isinstance(binding, ast.alias) or not isinstance(self.module.parent[binding], ast.ImportFrom):
-            return False
-        if binding.name not in (helper, "*"):
-            return False
-        source = self.resolver.import_source(self.module, binding)
-        return self.resolver.member(source, helper) == {External(f"{PLUGIN}.{helper}")}
+        return all(self.resolver.imports_the_helper(module, binding, helper) for binding in bindings)
 
     def _is_helpers(self, statement: ast.stmt) -> bool:
         return isinstance(statement, ast.ImportFrom) and module_name(statement) == self.writer.origin
