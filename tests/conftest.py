@@ -49,12 +49,12 @@ def check_marked(tmp_path):
 
 @pytest.fixture
 def check_rewritten(tmp_path):
-    """Apply to the `-` side of a diff, and expect its `+` side."""
+    """Apply to the `-` side of a diff, and expect its `+` side. FIX001 would report a fragment's undefined names."""
 
-    def check(diff, *flags, name="verl/m.py", expect=0):
+    def check(diff, select="AVG,FSDP", name="verl/m.py"):
         before, after = sides(textwrap.dedent(diff).strip("\n"))
         write(tmp_path, {"verl/__init__.py": "", "verl/main.py": "import verl.m", name: before.encode()})
-        avgfix("apply", ".", *flags, expect=expect)
+        avgfix("apply", ".", f"--select={select}")
         assert (tmp_path / name).read_text() == after
 
     return check

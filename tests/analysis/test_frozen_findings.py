@@ -11,13 +11,14 @@ import pytest
 
 from tests.support import ROOT
 from tests.support.trees import avgfix, report
-from tests.support.wheels import wheel
+from tests.support.wheels import unpack, wheel
 
 pytestmark = pytest.mark.slow
 
 FILE = ROOT / "tests/data/frozen-findings.json"
 FROZEN = json.loads(FILE.read_text())
 LARGE = ("sglang", "torch-npu", "deepspeed", "transformers")  # only `make speed` fetches these
+WHEELS = [pytest.param(name, marks=[pytest.mark.large] if name.startswith(LARGE) else []) for name in FROZEN]
 
 
 def summary(requirement):
@@ -34,11 +35,16 @@ def summary(requirement):
     return {name: ", ".join(findings) for name, findings in files.items()}
 
 
-@pytest.mark.parametrize(
-    "requirement", [pytest.param(name, marks=[pytest.mark.large] if name.startswith(LARGE) else []) for name in FROZEN]
-)
+@pytest.mark.parametrize("requirement", WHEELS)
 def test_wheel(requirement):
     assert summary(requirement) == FROZEN[requirement]
+
+
+@pytest.mark.parametrize("requirement", [item for item in WHEELS if not item.values[0].startswith("verl==")])
+def test_a_patched_neighbour_is_not_taken_for_a_broken_merge(requirement, tmp_path):
+    site = unpack(requirement, tmp_path / "site-packages")
+    output = avgfix("apply", site, expect=None)
+    assert output.exit_code in (0, 1) and "FIX001" not in output.stdout
 
 
 if __name__ == "__main__":

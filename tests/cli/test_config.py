@@ -7,7 +7,7 @@ from tests.support.trees import SITE, avgfix, found, write
 
 @pytest.fixture
 def configure(verl):
-    write(verl, {"s.py": "from torch.distributed.fsdp import fully_shard\nfully_shard(m)\n"})
+    write(verl, {"s.py": "from torch.distributed.fsdp import fully_shard\nlambda m: fully_shard(m)\n"})
     return lambda table: write(verl.parent, {"pyproject.toml": f"[tool.avgfix]\n{table}\n"})
 
 

@@ -226,9 +226,9 @@ def levels(root):
 @pytest.mark.parametrize(
     "use",
     [
-        "from verl._avgfix import all_reduce_avg\nall_reduce_avg(x, config=c)\n",
+        "from verl._avgfix import all_reduce_avg\nall_reduce_avg(1, config=2)\n",
         "from verl import _avgfix\n_avgfix.safe_reduce(x, 0, config=c)\n",
-        "from ._avgfix import with_safe_avg as safe\nsafe(f)\n",
+        "from ._avgfix import with_safe_avg as safe\nsafe(print)\n",
     ],
 )
 def test_a_call_that_the_old_copy_cannot_serve_is_an_error_until_it_is_refreshed(use, tmp_path):

@@ -17,7 +17,7 @@ def drop_the_imports(folder):
 
 @pytest.mark.parametrize("helper", HELPERS)
 def test_each_helper_gets_its_import(helper, check_rewritten):
-    check_rewritten(f"""
+    diff = f"""
          import torch
 
         +from verl._avgfix import {helper}
@@ -27,7 +27,8 @@ def test_each_helper_gets_its_import(helper, check_rewritten):
              return {helper}(
                  x
              )
-    """)
+    """
+    check_rewritten(diff, select="FIX")
 
 
 def test_no_site_is_fixed_twice_and_no_avg_is_lost(check_marked):
@@ -46,7 +47,7 @@ def test_no_site_is_fixed_twice_and_no_avg_is_lost(check_marked):
 
 
 def test_a_new_site_shares_the_import(check_rewritten):
-    check_rewritten("""
+    diff = """
          import torch.distributed as dist
 
         +from verl._avgfix import all_reduce_avg
@@ -57,7 +58,8 @@ def test_a_new_site_shares_the_import(check_rewritten):
         -    dist.all_reduce(x, dist.ReduceOp.AVG)
         +    all_reduce_avg(x)
              dist.barrier()
-    """)
+    """
+    check_rewritten(diff, select="AVG,FIX")
 
 
 def test_an_import_in_another_function_does_not_count(check_marked):

@@ -145,7 +145,7 @@ def test_scanned_code_is_never_run(verl):
 @pytest.mark.parametrize("call", ["fully_shard(m{})", "m{}(d.ReduceOp.AVG)", "d.all_reduce(m{}, d.ReduceOp.AVG)"])
 def test_a_very_deep_site_is_handled_or_refused(call, depth, verl):
     imports = "import torch.distributed as d\nfrom torch.distributed.fsdp import fully_shard\n"
-    write(verl, {"deep.py": imports + call.format(".a" * depth) + "\n"})
+    write(verl, {"deep.py": imports + call.format(".a" * depth) + "\nimport m\n"})
     before, result = sources(verl), avgfix("apply", "verl", expect=None)
     if result.exit_code == 2:  # where the limit lies depends on the Python
         assert re.search(r"verl/deep.py.*nested too deeply", result.stderr) and sources(verl) == before

@@ -80,7 +80,7 @@ def test_what_an_avg_can_run_behind_fails_until_it_is_suppressed(code):
 
 
 def test_another_librarys_sharder_fails_until_it_is_fixed():
-    write("lib", {"__init__.py": "", "m.py": "from other import fully_shard\nfully_shard(m)\nrun(fully_shard)\n"})
+    write("lib", {"__init__.py": "", "m.py": "from other import fully_shard, m\nfully_shard(m)\nrun(fully_shard)\n"})
     assert [item["level"] for item in report("lib")["findings"]] == ["error", "error"]
     avgfix("apply", "lib")
 

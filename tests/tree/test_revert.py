@@ -13,7 +13,7 @@ from tests.support.trees import SITE, avgfix, found, snapshot, write
 
 
 def test_every_byte_comes_back_after_several_applies(verl):
-    sharding = "from torch.distributed.fsdp import fully_shard\nfully_shard(m)\n"
+    sharding = "from torch.distributed.fsdp import fully_shard\nfully_shard(mean)\n"
     root = write(verl.parent, {"verl/both.py": SITE + sharding, "recipe/r.py": SITE, "loose/s.py": SITE})
     before = snapshot(root)
     for arguments in (["verl/a.py"], ["verl", "--select=FSDP"], ["."]):

@@ -177,7 +177,9 @@ RULE = Rule(
     "A revision that is merely older is a warning, or an error at each call that it cannot serve. `apply` refreshes "
     "an old copy, and leaves a newer one alone. An edited copy is a warning, and is never overwritten. A header, "
     "comments and reformatting are not edits. A copy that `apply --to` made is an error once its source has changed. "
-    "So is a vendor's copy of the guard that is missing, is old, is not of one release, or was made by hand.",
+    "So is a vendor's copy of the guard that is missing, is old, is not of one release, or was made by hand. "
+    "A person must mend what else a merge can break in a patched file: an import of torch's that a fix has dropped, "
+    "a helper's argument that nothing defines, and a helper's name that also stands for something else.",
     example="""\
  from verl._avgfix import all_reduce_avg  # `apply` leaves this file alone, and writes verl/_avgfix.py
 """,
