@@ -6,7 +6,7 @@ import codecs
 import keyword
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -17,6 +17,9 @@ from avgfix.tree.layout import SITE_FOLDERS, folder_of, upwards
 
 VERSION = 1
 _LISTS = ("select", "ignore", "exclude")
+
+Overlay = Mapping[str, bytes]  # it stands in for what some files hold on disk, by their absolute paths
+NO_OVERLAY: Overlay = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +51,13 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean {known[near[0]]}?" if near else f"Choose from {', '.join(known.values())}."
 
 
-def settings_for(paths: Sequence[str], given: Options, *, fallback: str | None = None) -> Settings:
+def settings_for(
+    paths: Sequence[str], given: Options, *, fallback: str | None = None, overlay: Overlay = NO_OVERLAY
+) -> Settings:
     """Merge the options with the table nearest above the paths or, if there is none, above the folder `fallback`."""
-    found = _find_table(paths)
+    found = _find_table(paths, overlay)
     if not found and fallback:
-        found = _nearest(fallback, "avgfix")
+        found = _nearest(fallback, "avgfix", overlay)
     path, table = found or ("", {})
     try:
         stored = _checked(_options_from(table), os.path.dirname(path))
@@ -67,6 +72,11 @@ def settings_for(paths: Sequence[str], given: Options, *, fallback: str | None =
     if not codes:
         raise AvgfixError("`select` and `ignore` leave no rule to check")
     return Settings(codes, tuple(merged.exclude or ()), merged.helper, merged.header)
+
+
+def anchored(given: Options) -> Options:
+    """Check some flags, and make their paths hold in any working folder."""
+    return replace(given, exclude=_checked(given, os.getcwd()).exclude)
 
 
 def _checked(options: Options, base: str) -> Options:
@@ -128,37 +138,38 @@ def _options_from(table: Any) -> Options:
     return Options(**{key: value for key, value in table.items() if key in keys})
 
 
-def _find_table(paths: Sequence[str]) -> tuple[str, Any] | None:
+def _find_table(paths: Sequence[str], overlay: Overlay) -> tuple[str, Any] | None:
     folders = {folder_of(absolute(path)) for path in paths}
-    found = dict(filter(None, (_nearest(folder, "avgfix") for folder in sorted(folders))))
+    found = dict(filter(None, (_nearest(folder, "avgfix", overlay) for folder in sorted(folders))))
     if len(found) > 1:
         raise AvgfixError(f"the paths fall under different settings, in {' and '.join(found)}. Give them one at a time")
     return next(iter(found.items()), None)
 
 
-def _nearest(folder: str, tool: str) -> tuple[str, Any] | None:
+def _nearest(folder: str, tool: str, overlay: Overlay) -> tuple[str, Any] | None:
     for ancestor in upwards(folder):
         if os.path.basename(ancestor) in SITE_FOLDERS:
             break
         path = os.path.join(ancestor, "pyproject.toml")
-        tools = _read_toml(path, tool).get("tool") if os.path.isfile(path) else None
+        tools = _read_toml(path, tool, overlay).get("tool") if path in overlay or os.path.isfile(path) else None
         if isinstance(tools, dict) and tool in tools:
             return path, tools[tool]
     return None
 
 
-def _read_toml(path: str, word: str) -> dict[str, Any]:
+def _read_toml(path: str, word: str, overlay: Overlay) -> dict[str, Any]:
     """Parse a file if it holds a word, so that a fault in another tool's file is no concern of ours."""
     try:
-        with open(path, "rb") as file:
-            data = file.read().removeprefix(codecs.BOM_UTF8)
+        if (data := overlay.get(path)) is None:
+            with open(path, "rb") as file:
+                data = file.read()
         if word.encode() not in data.replace(b"\0", b""):
             return {}
         if sys.version_info >= (3, 11):
             import tomllib
         else:
             import tomli as tomllib
-        return tomllib.loads(data.decode())
+        return tomllib.loads(data.removeprefix(codecs.BOM_UTF8).decode())
     except OSError as error:
         raise FileError(path, f"cannot read: {os_cause(error)}") from None
     except UnicodeDecodeError:
@@ -167,20 +178,20 @@ def _read_toml(path: str, word: str) -> dict[str, Any]:
         raise FileError(path, f"cannot parse as TOML: {error}") from None
 
 
-def formatter_line_length(folder: str) -> int | None:
-    return _other_tools_number(folder, "ruff.line-length", "black.line-length")
+def formatter_line_length(folder: str, overlay: Overlay) -> int | None:
+    return _other_tools_number(folder, overlay, "ruff.line-length", "black.line-length")
 
 
-def lines_after_imports(folder: str) -> int | None:
+def lines_after_imports(folder: str, overlay: Overlay) -> int | None:
     keys = ("ruff.lint.isort.lines-after-imports", "ruff.isort.lines-after-imports", "isort.lines_after_imports")
-    return _other_tools_number(folder, *keys)
+    return _other_tools_number(folder, overlay, *keys)
 
 
-def _other_tools_number(folder: str, *keys: str) -> int | None:
+def _other_tools_number(folder: str, overlay: Overlay, *keys: str) -> int | None:
     """Return the first of these settings that the nearest pyproject.toml of its tool has."""
     for tool, *path in (key.split(".") for key in keys):
         try:
-            _, value = _nearest(folder, tool) or ("", None)
+            _, value = _nearest(folder, tool, overlay) or ("", None)
         except FileError:
             return None
         for key in path:

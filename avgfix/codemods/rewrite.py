@@ -34,7 +34,8 @@ class Rewrite(NamedTuple):
 def rewrite(homes: Homes, module: Module, fixes: Iterable[Fix]) -> Rewrite:
     references = references_for(homes.project)
     source = module.source
-    line_length = formatter_line_length(os.path.dirname(module.path)) or _apparent_line_length(source)
+    configured_length = formatter_line_length(os.path.dirname(module.path), homes.project.overlay)
+    line_length = configured_length or _apparent_line_length(source)
     steps = list(steps_for(references, module, fixes))
     keywords: defaultdict[str, set[str]] = defaultdict(set)
     for step in steps:

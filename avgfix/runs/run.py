@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from avgfix.analysis.engine import Progress, analyse
 from avgfix.analysis.findings import NOTHING, Finding, Problem, Report, Site, combined
 from avgfix.analysis.project.project import Project
-from avgfix.config import Options, Settings, settings_for
+from avgfix.config import NO_OVERLAY, Options, Overlay, Settings, settings_for
 from avgfix.errors import TREE_CHANGED, AvgfixError, FileError, failed_check
 from avgfix.runs.targets import Targets
 from avgfix.runs.unscanned import unscanned
@@ -82,10 +82,13 @@ class Run:
         around: Report = NOTHING,
         may_be_empty: bool = False,
         is_source_enough: bool = False,
+        overlay: Overlay = NO_OVERLAY,
+        unseen: Collection[str] = (),
     ) -> None:
         """`search_path` is where else the helper module may be. `around` is what else will run, beside the targets.
 
-        With `is_source_enough`, what avgfix does not scan is no error.
+        With `is_source_enough`, what avgfix does not scan is no error. The files and folders in `unseen` are
+        passed over, as if they were not there.
         """
         self.targets = targets
         self.display = targets.display
@@ -93,8 +96,9 @@ class Run:
         self.layout = Layout()
         self.settings = settings
         self.around = around
+        self.overlay = overlay
         self.exclude = [*settings.exclude, *map(targets.inside_wheels, settings.exclude)]
-        files = discover(targets.paths, self.exclude, self.layout)
+        files = discover(targets.paths, self.exclude, self.layout, unseen)
         self.files = files
         self.search_path = search_path
         if installed := targets.installed:
@@ -109,8 +113,8 @@ class Run:
         self._stale: list[Finding] | None = None
         self.notes = [f"{self.display(path)} is torch itself, and was left out" for path in sorted(files.torches)]
 
-    def scan(self, overlay: Mapping[str, bytes] | None = None) -> tuple[Project, list[Site], Report]:
-        project = Project(self.files, self.layout, self.settings.helper, overlay)
+    def scan(self, changed: Overlay = NO_OVERLAY) -> tuple[Project, list[Site], Report]:
+        project = Project(self.files, self.layout, self.settings.helper, {**self.overlay, **changed})
         sites = analyse(project, self.settings.codes, self.display, self.progress)
         return project, sites, self.report(sites, project.errors.values())
 

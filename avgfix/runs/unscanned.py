@@ -139,7 +139,7 @@ def _caches_of(folder: str, files: Files) -> list[str]:
     for real, given in files.spellings.items():
         if is_within(folder, real):
             caches += cache_folders(given + folder.removeprefix(real))[1:]
-    return caches
+    return [cache for cache in caches if cache not in files.unseen]
 
 
 def _is_stale(bytecode: str, source: str) -> bool:

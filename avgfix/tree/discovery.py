@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -41,6 +41,7 @@ class Files:
     marks: list[str] = field(default_factory=list)  # of the folders of patched copies below the roots
     spellings: dict[str, str] = field(default_factory=dict)  # of the roots' folders that were given through a link
     installed_plugin: str | None = None  # `avgfix.plugin` of the interpreter that the targets are installed for
+    unseen: Collection[str] = ()  # files and folders that are passed over, as if they were not there
     is_confined: bool = False  # nothing outside the roots may be written
     hashes: dict[str, int] = field(default_factory=dict)  # of the bytes that each file had when it was first parsed
 
@@ -56,8 +57,8 @@ def is_environment(names: Iterable[str]) -> bool:
     return not {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"}.isdisjoint(names)
 
 
-def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout) -> Files:
-    files = Files([absolute(path) for path in paths])
+def discover(paths: Sequence[str], exclude: Sequence[str], layout: Layout, unseen: Collection[str] = ()) -> Files:
+    files = Files([absolute(path) for path in paths], unseen=unseen)
     given = {folder_of(os.path.abspath(path)) for path in paths}
     files.spellings = {absolute(folder): folder for folder in sorted(given) if absolute(folder) != folder}
     for root in files.roots:
@@ -107,7 +108,7 @@ def _walk(root: str, files: Files, *, recurse: bool = True) -> Iterator[str]:
         folder = pending.pop()
         try:
             with os.scandir(folder) as listing:
-                entries = list(listing)
+                entries = [entry for entry in listing if entry.path not in files.unseen]
         except OSError as error:
             files.errors.append(failed_read(folder, "list", error))
             continue

@@ -28,7 +28,7 @@ def script_at(path: str, *, is_named: bool = False) -> Script | None:
     A file that the user or an installer has named needs only the `#!`.
     Return None for any other file, and for a shell's script that does not parse as Python.
     """
-    if not is_named and _SUFFIX.search(path.rpartition(os.sep)[2]):
+    if not is_named and has_a_suffix(path):
         return None
     try:
         mode = os.stat(path).st_mode
@@ -45,6 +45,10 @@ def script_at(path: str, *, is_named: bool = False) -> Script | None:
     except OSError:
         return Script.PYTHON  # so that the scan reports it
     return _language_of(data)
+
+
+def has_a_suffix(path: str) -> bool:
+    return bool(_SUFFIX.search(path.rpartition(os.sep)[2]))
 
 
 def _language_of(data: bytes) -> Script | None:

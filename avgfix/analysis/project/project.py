@@ -29,7 +29,8 @@ class Project(Reader):
     ) -> None:
         super().__init__(files, layout, helper, overlay)
         self.regions: defaultdict[str, list[str]] = defaultdict(list)
-        for path in sorted({*files.targets, *files.context, *self.overlay}):
+        new_files = (path for path in self.overlay if path.endswith(".py"))
+        for path in sorted({*files.targets, *files.context, *new_files}):
             self.regions[layout.region(path)].append(path)
         self._holders: dict[tuple[str, tuple[Trigger, ...]], list[str]] = {}
         self._neighbours: dict[str, list[str]] = {}

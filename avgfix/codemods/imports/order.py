@@ -115,7 +115,7 @@ class ImportWriter:
         indent = edits.indent_of(source, run[0])
         if len(self.origins) > 1:
             # The `try` is the first statement after the imports now, so it needs the gap that a sorter wants there.
-            gap = None if indent else lines_after_imports(os.path.dirname(self.module.path))
+            gap = None if indent else lines_after_imports(os.path.dirname(self.module.path), self.project.overlay)
             blank_lines = [""] if gap is None else [""] * gap
             return edits.lines_after(source, span_of(run[-1]).end_line, [*blank_lines, *self.lines(names, indent)])
         for statement in run:
