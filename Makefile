@@ -24,7 +24,7 @@ demo: .venv-demo/.ready
 # The backend that has xccl's rules needs g++.
 test: $(VENV)/.test lint
 	$(MAKE) --no-print-directory --jobs=2 types $(VENV)/.bytecode
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large or new_git)"
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not (grpo or oneccl or large or new_git or old_git)"
 
 # Ray runs in namespaces that have only loopback, so this needs root and iproute2.
 grpo: $(VENV)/.test
@@ -39,8 +39,8 @@ new-git: $(VENV)/.quick $(NEW_GIT)/bin/git
 	PATH="$(abspath $(NEW_GIT))/bin:$$PATH" $(BIN)/pytest -m new_git
 
 gits: $(VENV)/.quick $(OLD_GIT)/bin/git $(NEW_GIT)/bin/git
-	PATH="$(abspath $(OLD_GIT))/bin:$$PATH" $(BIN)/pytest -q -n 2 tests/forks -m "not new_git"
-	PATH="$(abspath $(NEW_GIT))/bin:$$PATH" $(BIN)/pytest -q -n 2 tests/forks
+	PATH="$(abspath $(OLD_GIT))/bin:$$PATH" $(BIN)/pytest -q -n 2 tests/forks -m "not (new_git or settles)"
+	PATH="$(abspath $(NEW_GIT))/bin:$$PATH" $(BIN)/pytest -q -n 2 tests/forks -m "not old_git"
 
 # The oldest torch, the newest, and the one with the B60's fault, each in an environment of its own.
 # Their CUDA builds take several GB.
@@ -52,7 +52,7 @@ torches: $(TORCHES:%=.venv-torch-%/.ready)
 
 # The edit loop: no torch, no wheels, no installs.
 quick: lint
-	$(BIN)/pytest -q -n 2 -m "not (slow or new_git)"
+	$(BIN)/pytest -q -n 2 -m "not (slow or new_git or old_git)"
 
 lint: $(VENV)/.quick
 	$(BIN)/ruff check .

@@ -26,7 +26,6 @@ class Planner:
     display: Callable[[str], str]
     header: str | None = None
     search_path: Sequence[str] = ()  # where else to look for the `--helper` module
-    former_header: Callable[[str], bytes] | None = None  # for a new copy at a path, if there is no `header`
     changes: list[Change] = field(default_factory=list)
     errors: list[FileError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -103,8 +102,6 @@ class Planner:
         if (data := fresh_copy(self.project, path, needed, self.header)) is None:
             return
         before = self.project.read(path) if os.path.lexists(path) else None
-        if before is None and self.former_header and not self.header:
-            data = self.former_header(path) + data
         home = os.path.dirname(path)
         users = (change.before for change in self.changes if change.home == home and change.before)
         is_installed = any(os.path.basename(outer) in SITE_FOLDERS for outer in upwards(home))  # or in a wheel

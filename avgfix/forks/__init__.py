@@ -1,1 +1,1 @@
-"""`avgfix rebase`: moves a fork onto its upstream, and makes its fixes again."""
+"""`avgfix rebase`: runs the user's git, settles the conflicts of fixes, and commits the fixes that are missing."""

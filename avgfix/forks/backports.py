@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
-from avgfix.forks.git import FILES, Git
+from avgfix.forks.git import Git
 from avgfix.forks.log import Commit, commits_between
 from avgfix.tree.stamp import helper_origins
 
@@ -17,10 +17,12 @@ def hidden_backports(git: Git, tip: str, upstream: str) -> list[Commit]:
     return [commit for commit in commits_between(git, upstream, tip) if commit.name in names]
 
 
-def is_applied_again(git: Git, backport: Commit, rebased: Iterable[Commit]) -> bool:
-    """Where upstream still has its lines in the same place, git finds it empty, and leaves it out."""
-    namesakes = (commit for commit in rebased if commit.identity == backport.identity)
-    return any(_changed_lines(git, commit) & _changed_lines(git, backport) for commit in namesakes)
+def applied_again(git: Git, backports: Sequence[Commit], rebased: Iterable[Commit]) -> Iterator[Commit]:
+    """Where upstream still has a backport's lines in the same place, git finds it empty, and leaves it out."""
+    for commit in rebased:
+        namesakes = (backport for backport in backports if backport.identity == commit.identity)
+        if any(_changed_lines(git, commit) & _changed_lines(git, backport) for backport in namesakes):
+            yield commit
 
 
 def _changed_lines(git: Git, commit: Commit) -> set[bytes]:
@@ -38,5 +40,7 @@ def _patch_ids(git: Git, *revisions: str) -> dict[str, str]:
 
 
 def _edits_a_fixed_file(git: Git, commit: str) -> bool:
-    edited = (item for item in git.differences(f"{commit}^", commit) if item.old_mode in FILES)
-    return any(helper_origins(git.output("cat-file", "blob", item.old_blob)) for item in edited)
+    edited = git.fields(
+        "diff-tree", "-r", "-z", "--name-only", "--diff-filter=MD", "--ignore-submodules", f"{commit}^", commit
+    )
+    return any(helper_origins(git.output("cat-file", "blob", f"{commit}^:{path}")) for path in edited)

@@ -1,149 +1,86 @@
-"""The user's own branch and files. Nothing else changes them, and this does so once."""
+"""Holds the work tree to HEAD, so that a scan of the files on disk is a statement about HEAD."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from avgfix.config import Settings
 from avgfix.errors import AvgfixError
-from avgfix.forks.git import LINK, SUBMODULE, Difference, Git, GitError, as_input
-from avgfix.tree.transaction import locked, uninterrupted
+from avgfix.forks.git import EXECUTABLE, SUBMODULE, Git
+from avgfix.tree.scripts import has_a_suffix
+from avgfix.tree.stamp import COPY
 
-# Each of these succeeds only while an operation is unfinished.
-_UNFINISHED = (
-    ("rev-parse", "--verify", "--quiet", "MERGE_HEAD"),
-    ("rev-parse", "--verify", "--quiet", "CHERRY_PICK_HEAD"),
-    ("rev-parse", "--verify", "--quiet", "REVERT_HEAD"),
-    ("rebase", "--show-current-patch"),
-    ("am", "--show-current-patch"),
-)
-_STATUS = ("status", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
+SETTINGS = "pyproject.toml"
+_MAX_NAMED = 10  # files, in one message
 
 
-class Checkout:
-    """The work tree around the working folder, as it is when the run begins."""
-
-    def __init__(self, git: Git, common_folder: str) -> None:
-        if any(git.succeeds(*question) for question in _UNFINISHED):
-            raise AvgfixError("finish or abort the rebase or merge that is in progress, and run this again")
-        self.branch = git("branch", "--show-current")
-        if not self.branch:
-            raise AvgfixError("switch to the fork's branch, and run this again. HEAD is on no branch")
-        self.git = git
-        self.root = git.folder
-        self.common_folder = common_folder
-        self.tip = git("rev-parse", "HEAD")
-        self._first_state = self._state()
-        self._has_leftovers = False
-
-    def _state(self) -> str:
-        return self.git(*_STATUS, "--porcelain=v2", "--branch", "--no-ahead-behind")
-
-    def is_as_it_was(self) -> bool:
-        return not self._has_leftovers and self._state() == self._first_state
-
-    def move(self, result: str) -> None:
-        """Move the branch and the files, or else put back what has moved."""
-        with uninterrupted():
-            if (self.git("branch", "--show-current"), self.git("rev-parse", "HEAD")) != (self.branch, self.tip):
-                raise AvgfixError(f"{self.branch} has changed in the meantime, and was left so. Run this again")
-            move = _Move(replace(self.git, is_shielded=True), self.tip, result)
-            if not (failure := move.forwards(self.branch)):
-                return
-            if leftovers := move.back():
-                self._has_leftovers = True
-                failure += f". These files are NOT as they were, so see `git status`: {', '.join(sorted(leftovers))}"
-            raise AvgfixError(failure)
+def named(paths: Iterable[str]) -> str:
+    names = sorted(paths)
+    others = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
+    return ", ".join(names[:_MAX_NAMED]) + others
 
 
-@contextmanager
-def opened_checkout() -> Iterator[Checkout]:
-    """Wait for any other run in the same repository."""
-    git = Git(Git(os.getcwd())("rev-parse", "--show-toplevel"))
-    common_folder = os.path.join(git.folder, git("rev-parse", "--git-common-dir"))
-    with locked([common_folder]):
-        yield Checkout(git, common_folder)
+def staged(git: Git) -> set[str]:
+    return set(git.fields("diff-index", "--cached", "--name-only", "-z", "--ignore-submodules=none", "HEAD", "--"))
 
 
-class _Move:
-    """git can fail halfway, and can fail to write a file and exit with 0. So this goes by what is on disk."""
-
-    def __init__(self, git: Git, tip: str, result: str) -> None:
-        self._git = git
-        self._tip = tip
-        self._result = result
-        self._files = [item for item in git.differences(tip, result) if SUBMODULE not in (item.old_mode, item.new_mode)]
-        self._added = _with_status("A", self._files)
-        self._users_own = self._unlike_head(self._added)
-        self._first_index = self._index()
-
-    def forwards(self, branch: str) -> str | None:
-        """Return why it has failed, if it has. git carries uncommitted changes over, and never overwrites one."""
-        try:
-            flags = ("--quiet", "--no-overwrite-ignore", "--no-recurse-submodules")
-            replace(self._git, runs_hooks=True)("switch", *flags, "--force-create", branch, self._result)
-        except GitError as error:
-            if self._git("rev-parse", "HEAD") == self._tip:  # or else it has moved, and only a hook has failed
-                advice = "commit or stash your changes" if self._users_own else "mend the cause"
-                return f"{advice}, and run this again. {error}"
-        if unwritten := self._unlike_head(_with_status("D", self._files)) - self._users_own:
-            return f"git could not write {', '.join(sorted(unwritten))}. Mend the cause, and run this again"
-        self._git.succeeds("update-ref", "--no-deref", "ORIG_HEAD", self._tip)
-        return None
-
-    def back(self) -> set[str]:
-        """Undo as much as has been done, and return the files that could not be put back."""
-        self._git.succeeds("update-ref", "-m", "avgfix rebase: put back", "HEAD", self._tip, self._result)
-        if self._index() != self._first_index:  # git moves it before the branch
-            self._git.succeeds("read-tree", "-m", "-i", self._result, self._tip)
-        written = self._unlike_head(self._added) - self._users_own
-        for path in written & self._added:
-            with suppress(OSError):
-                os.unlink(os.path.join(self._git.folder, path))
-        if replaced := written - self._added:
-            self._git.succeeds("checkout-index", "--force", "-z", "--stdin", given=as_input(replaced))
-        return self._unlike_head(self._added) - self._users_own
-
-    def _index(self) -> bytes:
-        return self._git.output("ls-files", "--stage", "-z")
-
-    def _unlike_head(self, absent: set[str]) -> set[str]:
-        """Return the moving files that differ from HEAD's. It lacks those in `absent`, which git may be ignoring."""
-        moving = {item.path for item in self._files}
-        changed = {row[3:] for row in self._git.fields(*_STATUS, "--porcelain=v1")} & moving
-        left_over = set(filter(self._is_a_file, absent))
-        return (changed - self._only_converted(changed)) | (left_over - self._namesakes(left_over, moving - absent))
-
-    def _namesakes(self, paths: set[str], of_head: set[str]) -> set[str]:
-        """Return the paths that lead to one of HEAD's files, since the disk ignores letter case."""
-        spellings = {path.casefold(): path for path in of_head if self._is_a_file(path)}
-        found = set()
-        for path in paths:
-            if other := spellings.get(path.casefold()):
-                statuses = (Path(self._git.folder, name).lstat() for name in (path, other))
-                if os.path.samestat(*statuses):
-                    found.add(path)
-        return found
-
-    def _only_converted(self, paths: set[str]) -> set[str]:
-        """Return the files that are as git wrote them. A filter or a rule for line ends makes them look changed."""
-        found = set()
-        for row in self._git.fields(*_STATUS, "--porcelain=v2") if paths else ():
-            _, state, _, _, staged_mode, mode, _, _, path = row.split(" ", 8)
-            if path in paths and state == ".M" and staged_mode == mode != LINK:
-                with suppress(OSError):
-                    if Path(self._git.folder, path).read_bytes() == self._git.as_checked_out(f"HEAD:{path}", path):
-                        found.add(path)
-        return found
-
-    def _is_a_file(self, path: str) -> bool:
-        whole = os.path.join(self._git.folder, path)
-        is_behind_a_link = os.path.realpath(os.path.dirname(whole)) != os.path.dirname(whole)
-        return (os.path.isfile(whole) or os.path.islink(whole)) and not is_behind_a_link
+def unstaged(git: Git) -> set[str]:
+    """As for `git rebase`, a submodule does not count."""
+    rows = git.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules")
+    return {row[3:] for row in rows if row[1] != " "}
 
 
-def _with_status(status: str, differences: list[Difference]) -> set[str]:
-    return {item.path for item in differences if item.status == status}
+def untracked(git: Git) -> list[str]:
+    """Ignored files count too. A folder that holds nothing tracked stands for all that is in it."""
+    return [path.removesuffix("/") for path in git.fields("ls-files", "--others", "--directory", "-z")]
+
+
+def submodules(git: Git) -> list[str]:
+    return [path for _, mode, path in _index(git) if mode == SUBMODULE]
+
+
+def require_no_changes(paths: set[str]) -> None:
+    if paths:
+        raise AvgfixError(f"commit or stash your changes to {named(paths)}")
+
+
+def require_head_on_disk(git: Git, settings: Settings) -> None:
+    """Raise unless nothing is staged, and all that a scan reads is as HEAD has it."""
+    tags = {path: tag for tag, mode, path in _index(git) if may_be_scanned(path, mode)}
+    require_no_changes(staged(git) | (unstaged(git) & tags.keys()))
+    if git("config", "--type=bool", "--default=false", "core.ignoreStat") == "true":
+        raise AvgfixError("run `git config core.ignoreStat false`, since git would not see a change to a file")
+    if assumed := [path for path, tag in tags.items() if tag.islower()]:
+        raise AvgfixError(f"run `git update-index --no-assume-unchanged` on {named(assumed)}, which must be HEAD's")
+    if skipped := [path for path, tag in tags.items() if tag == "S"]:
+        raise AvgfixError(
+            f"check out {named(skipped)}, with `git sparse-checkout disable` or `git update-index --no-skip-worktree`"
+        )
+    if strays := [path for path in untracked(git) if _would_count(git, path, settings)]:
+        raise AvgfixError(f"commit or delete {named(strays)}, which the fixes would rely on and HEAD lacks")
+
+
+def _index(git: Git) -> Iterator[tuple[str, str, str]]:
+    """Yield each tracked file's tag from `ls-files -v`, its mode and its path."""
+    for row in git.fields("ls-files", "-v", "--stage", "-z"):
+        summary, _, path = row.partition("\t")
+        tag, mode, *_ = summary.split()
+        yield tag, mode, path
+
+
+def may_be_scanned(path: str, mode: str) -> bool:
+    """Go by the name and the mode alone, since the file may not be on disk."""
+    may_be_a_script = mode == EXECUTABLE and not has_a_suffix(path)
+    return may_be_a_script or path.endswith((".py", ".pyc", ".ipynb")) or os.path.basename(path) == SETTINGS
+
+
+def _would_count(git: Git, path: str, settings: Settings) -> bool:
+    """Tell whether an untracked file is one that a scan looks for on disk: the helpers, or the settings."""
+    file = Path(git.root, path)
+    if file.name == SETTINGS:
+        return file.is_file() and b"avgfix" in file.read_bytes()
+    dotted = "." + path.removesuffix(".py").replace("/", ".")
+    is_a_module = file.suffix == ".py" or (file / "__init__.py").exists()
+    return is_a_module and dotted.endswith(tuple(f".{name}" for name in (COPY, settings.helper) if name))

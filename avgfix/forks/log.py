@@ -12,8 +12,10 @@ from avgfix.forks.git import Git
 class Commit(NamedTuple):
     name: str
     subject: str
-    is_a_merge: bool
     authorship: str  # who wrote it, and when
+
+    def __str__(self) -> str:
+        return f'{self.name[:12]} "{self.subject}"'
 
     @property
     def identity(self) -> tuple[str, str]:
@@ -23,11 +25,11 @@ class Commit(NamedTuple):
 
 def commits_between(git: Git, base: str, tip: str) -> list[Commit]:
     """List them, oldest first."""
-    flags = ("--no-show-signature", "--topo-order", "--reverse", "-z", "--format=%H%n%P%n%at %ae%n%s")
+    flags = ("--no-show-signature", "--topo-order", "--reverse", "-z", "--format=%H%n%at %ae%n%s")
     commits = []
     for row in git.fields("log", *flags, f"{base}..{tip}"):
-        name, parents, authorship, subject = row.split("\n", 3)
-        commits.append(Commit(name, subject, len(parents.split()) > 1, authorship))
+        name, authorship, subject = row.split("\n", 2)
+        commits.append(Commit(name, subject, authorship))
     return commits
 
 

@@ -41,8 +41,8 @@ def errors_as_exit_codes() -> Iterator[None]:
     except (AvgfixError, OSError) as error:
         say_error(str(error))
         sys.exit(2)
-    except KeyboardInterrupt:
-        say_error("interrupted")
+    except KeyboardInterrupt as interrupt:
+        say_error(". ".join(["interrupted", *interrupt.args]))
         sys.exit(130)
 
 

@@ -18,7 +18,7 @@ from avgfix.tree.layout import git_root, upwards
 
 _ESCAPES = {ord("\t"): b"\\t", ord("\n"): b"\\n", ord('"'): b'\\"', ord("\\"): b"\\\\"}
 AUTHOR = "avgfix <avgfix@avgfix.invalid>"
-SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"  # forks find their generated commits by this
+SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"
 COMMIT_BODY = """\
 Some backends abort on ReduceOp.AVG or return a wrong number. Average
 with SUM and a division there, and set force-sum after each fully_shard.

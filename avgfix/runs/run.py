@@ -118,13 +118,12 @@ class Run:
         sites = analyse(project, self.settings.codes, self.display, self.progress)
         return project, sites, self.report(sites, project.errors.values())
 
-    def plan(self, former_header: Callable[[str], bytes] | None = None) -> Plan:
-        """`former_header` gives the header for a new copy of the plugin, if the settings have none."""
+    def plan(self) -> Plan:
         from avgfix.codemods.planner import Planner
 
         refuse_torch(self.files.roots)
         project, sites, before = self.scan()
-        planner = Planner(project, self.display, self.settings.header, self.search_path, former_header)
+        planner = Planner(project, self.display, self.settings.header, self.search_path)
         if not before.errors:
             planner.plan(sites)
         self.notes += planner.notes

@@ -1,12 +1,16 @@
 """A fork and its upstream, as real repositories."""
 
+import copy
 import os
+import re
 import shutil
 import sys
+import tempfile
+from pathlib import Path
 
 from tests.support.guides import FORK_GUIDE, blocks
 from tests.support.processes import commit_all, environment, git, run
-from tests.support.trees import SITE, avgfix, snapshot, write
+from tests.support.trees import SITE, avgfix, snapshot, sources, write
 
 SUBJECT = "Avoid ReduceOp.AVG on backends that lack it"
 LOCAL_SUBMODULES = ("-c", "protocol.file.allow=always")
@@ -35,6 +39,10 @@ def with_a_division_before(step):
     return STEPS.replace(f"    step({step})", f"    x /= 2\n    step({step})")
 
 
+def commands_in(text):
+    return re.findall("`((?:git|avgfix) .*?)`", text)
+
+
 class Fork:
     """A clone on the branch main, and its upstream, whose package `lib` has one site."""
 
@@ -45,6 +53,7 @@ class Fork:
         git(self.upstream, "init", "--quiet", "--initial-branch=main")
         commit_all(self.upstream)
         git(folder, "clone", "--quiet", "--origin=upstream", "upstream", "fork")
+        self.git("config", "maintenance.auto", "false")  # a recent git would go on writing while a test makes a copy
 
     def become_a_linked_work_tree(self):
         linked = self.folder.with_name("linked")
@@ -124,6 +133,79 @@ class Fork:
     def rebase(self, *flags, expect=0):
         return avgfix("rebase", "upstream/main", *flags, expect=expect, cwd=self.folder)
 
+    def go_on(self, *flags, expect=0):
+        return avgfix("rebase", "--continue", *flags, expect=expect, cwd=self.folder)
+
+    def begin_to_merge(self, *flags):
+        """Merge upstream with no conflict, and make the fixes."""
+        self.upstream_gets({"news.txt": ""})
+        self.merge_upstream()
+        self.rebase(*flags)
+
+    def has_its_fixes(self, merges):
+        self.begin_to_merge() if merges else self.rebase()
+
+    def copy(self):
+        other = copy.copy(self)
+        other.folder = Path(tempfile.mkdtemp(dir=self.upstream.parent))
+        shutil.copytree(self.folder, other.folder, symlinks=True, dirs_exist_ok=True)
+        other.git("status")  # so that git sees that nothing has changed
+        return other
+
+    def succeeds(self, *arguments):
+        return not git(self.folder, *arguments, expect=None, env=environment(GIT_EDITOR="true")).returncode
+
+    def conflicts(self):
+        return self.git("diff", "--name-only", "--diff-filter=U").splitlines()
+
+    def take_from(self, commit, names):
+        for name in names:
+            if not self.succeeds("checkout", commit, "--", name):
+                self.git("rm", "--force", "--ignore-unmatch", name)
+
+    def merges(self):
+        return bool(self.git("rev-list", "--merges", "upstream/main.."))
+
+    def follow_with_plain_git(self):
+        """At each conflict, take upstream's file. Return the files that had one."""
+        command, upstreams = ("merge", "MERGE_HEAD") if self.merges() else ("rebase", "HEAD")
+        conflicts = set()
+        is_done = self.succeeds(command, "upstream/main")
+        while not is_done:
+            names = self.conflicts()
+            assert names
+            conflicts.update(names)
+            self.take_from(upstreams, names)
+            is_done = self.succeeds(command, "--continue")
+        return conflicts
+
+    def a_week(self, *flags, settles=(), expect=0):
+        """Hold a run to plain git on a copy of the branch, and then `apply`.
+
+        That git must conflict in just the files of `settles`. A fork with no fixes would get upstream's side of those.
+        """
+        plain, tip, merges = self.copy(), self.git("rev-parse", "HEAD"), self.merges()
+        assert plain.follow_with_plain_git() == set(settles)
+        avgfix("apply", ".", *flags, expect=expect, cwd=plain.folder)
+        result = self.rebase(*flags, expect=expect)
+        assert sources(self.folder) == sources(plain.folder) and self.is_clean() and self.is_rebased()
+        assert set(re.findall("(?m)^settled (.*)", result.stdout)) == set(settles)
+        assert self.has(tip) or not merges
+        return result
+
+    def stops_at(self, *names, flags=()):
+        """See that a person must resolve just these files, and return the error."""
+        error = self.rebase(*flags, expect=2).stderr
+        assert self.conflicts() == list(names) and f"resolve the conflict in {', '.join(names)}," in error
+        return error
+
+    def assert_that_head_is_clean(self, *flags):
+        """Check what a push would deliver."""
+        clone = tempfile.mkdtemp(dir=self.upstream.parent)
+        self.git("clone", "--quiet", ".", clone)
+        avgfix("check", ".", "--strict", *flags, cwd=clone)
+        assert self.is_rebased() and self.git("branch", "--show-current") == "main"
+
     def is_refused(self, *flags):
         """See that nothing changes, and return the error."""
         before = self.state()
@@ -154,6 +236,11 @@ class Fork:
         shim = write(self.upstream.with_name("bin"), {"git": script})
         (shim / "git").chmod(0o755)
         return self.shell("exec avgfix rebase upstream/main", expect, first=[shim], **options)
+
+    def hook(self, name, script):
+        path = write(self.folder / ".git/hooks", {name: f"#!/bin/sh\n{script}\n"}) / name
+        path.chmod(0o755)
+        return path
 
     def rebase_with(self, release):
         self.shell("python -m avgfix rebase upstream/main", paths=[self.folder_of_release(release)])

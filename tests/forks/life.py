@@ -26,20 +26,6 @@ def below_the_site(text, line):
     return re.sub(r"(?m)^ +\S*all_reduce.*\n", lambda site: site[0] + line, text, count=1)
 
 
-def succeeds(clone, *arguments):
-    return not git(clone.folder, *arguments, expect=None).returncode
-
-
-def conflicts_of(clone):
-    return clone.git("diff", "--name-only", "--diff-filter=U").split()
-
-
-def take_from(clone, commit, names):
-    for name in names:
-        if not succeeds(clone, "checkout", commit, "--", name):
-            clone.git("rm", "--force", "--ignore-unmatch", name)
-
-
 class Life:
     """Each event is a method."""
 
@@ -47,10 +33,8 @@ class Life:
         self.fork, self.chance = fork, chance
         self.numbers = itertools.count()
         self.backports = []  # their lines
-        self.merges = False
-        self.amendment = None
         self.excluded = None
-        self.pinned = set()  # all the names of the files in which a fix may have to stay
+        self.pinned = set()  # all the names of the modules that a person has touched in the fork
         self.renames = []
         self.counts = Counter()
         (fork.upstream / "lib/red.py").unlink()
@@ -58,6 +42,7 @@ class Life:
         # With these two there is always a site, and always one spelling of the plugin's import.
         fork.starts_from({**files, "lib/always.py": module("_that_stays"), "lib/__init__.py": "A = 1\n"})
         self.twin = self.another_clone("twin")
+        self.floor = self.another_clone("floor")  # for plain git, on the branch as it is
         self.both = (fork, self.twin)
 
     def another_clone(self, name):
@@ -81,16 +66,14 @@ class Life:
         theirs += [self.upstream_edits_a_site] * 3 + [self.upstream_drops_an_avg] * 2
         theirs += [self.upstream_moves_edits_or_reverts_a_backport, self.upstream_adds_a_site_for_a_person]
         ours = [self.the_fork_commits, self.the_fork_calls_a_helper] * 2 + [self.the_fork_backports] * 5
-        ours += [self.the_fork_adds_a_site, self.the_fork_renames, self.the_fork_merges_a_pull_request]
+        ours += [self.the_fork_adds_a_site, self.the_fork_renames, self.the_fork_amends, self.both_change_one_step]
         ours += [self.the_fork_deletes, self.both_change_one_line, self.the_fork_changes_exclude]
         ours += [self.the_fork_adds_a_site_to_a_file_of_upstreams, self.the_fork_commits_apply] * 2
         ours += [self.the_fork_edits_a_fix, self.the_fork_writes_beside_a_fix]
-        merges = [self.the_fork_merges_upstream, self.the_fork_merges_a_release]
+        merges = [self.the_fork_merges_upstream, self.the_fork_merges_a_release, self.the_fork_merges_a_pull_request]
         merges += [self.a_person_keeps_a_deleted_file, self.a_person_rejects_a_line_beside_a_fix]
-        if self.chance.random() < 0.1 and not self.merges:
-            self.the_fork_amends()
-        events = [] if self.amendment else self.chance.sample(ours, 2)
-        if not self.amendment and self.chance.random() < (0.6 if merges_early else 0.03):
+        events = self.chance.sample(ours, 2)
+        if self.chance.random() < (0.6 if merges_early else 0.03):
             events.append(self.chance.choice(merges))
         for event in events + self.chance.sample(theirs, 2):
             self.counts[event.__name__] += 1
@@ -141,6 +124,7 @@ class Life:
 
     def both_edit(self, name, edit):
         number = next(self.numbers)
+        self.pinned.add(name)
         for clone in self.both:
             path = clone.folder / name
             text = edit(path.read_text() if path.exists() else "")
@@ -164,11 +148,11 @@ class Life:
         self.both_edit(self.a_module(self.twin.folder), lambda text: text + call)
 
     def the_fork_edits_a_fix(self):
-        self.pinned.add(name := self.a_module(self.twin.folder))
+        name = self.a_module(self.twin.folder)
         self.both_edit(name, lambda text: re.sub(r"(all_reduce\w*\(x[.\w]*)", r"\1.grad", text))
 
     def the_fork_writes_beside_a_fix(self):
-        self.pinned.add(name := self.a_module(self.twin.folder))
+        name = self.a_module(self.twin.folder)
         line = f"    x += {next(self.numbers)}\n"
         self.both_edit(name, lambda text: below_the_site(text, line))
 
@@ -176,8 +160,6 @@ class Life:
         """In a linear fork this is a commit like any other."""
         avgfix("apply", ".", expect=None, cwd=self.fork.folder)
         self.fork.git("add", "--all")
-        if not self.merges:
-            self.pinned.update(self.fork.git("diff", "--cached", "--name-only").split())
         self.fork.git("commit", "--allow-empty", "--message=Run apply")
 
     def the_fork_changes_exclude(self):
@@ -187,15 +169,16 @@ class Life:
 
     def the_fork_renames(self):
         self.renames.append((self.a_module(self.twin.folder), f"lib/red{next(self.numbers)}.py"))
+        self.pinned.update(self.renames[-1])
         for clone in self.both:
             clone.git("mv", *self.renames[-1])
-            clone.git("commit", "--message=Rename")
+            clone.git("commit", f"--message=Rename to {self.renames[-1][1]}")
 
     def the_fork_deletes(self):
-        name = self.a_module(self.twin.folder)
+        self.pinned.add(name := self.a_module(self.twin.folder))
         for clone in self.both if len(list(self.twin.folder.glob("lib/red*.py"))) > 2 else ():
             clone.git("rm", name)
-            clone.git("commit", "--message=Delete")
+            clone.git("commit", f"--message=Delete {name}")
 
     def the_fork_backports(self):
         """Before step 1 the line has a fix among its context, so that it has another patch id in the fork."""
@@ -206,8 +189,9 @@ class Life:
         for clone in self.both:
             clone.git("fetch", "upstream")
         # Without -x, the twin's commit could be upstream's own, hash and all.
-        if succeeds(self.twin, "cherry-pick", "-x", "upstream/main"):
+        if self.twin.succeeds("cherry-pick", "-x", "upstream/main"):
             self.fork.git("cherry-pick", "-x", "upstream/main")
+            self.pinned.update(self.twin.git("show", "--format=", "--name-only").split())
             self.backports.append(line)
         else:
             self.twin.git("cherry-pick", "--abort")
@@ -215,16 +199,16 @@ class Life:
             self.upstream_moves_edits_or_reverts_a_backport()
 
     def the_fork_amends(self):
+        files = {f"amended{next(self.numbers)}.yaml": "rate: 3\n"}
         if self.fork.git("log", "-1", "--format=%s") == SUBJECT:
-            self.amendment = {f"amended{next(self.numbers)}.yaml": "rate: 3\n"}
-            self.fork.commit(self.amendment, "--amend", "--no-edit")
+            self.fork.commit(files, "--amend", "--no-edit")
+            self.twin.commit(files)
 
-    def a_person_moves_the_amendment_out(self):
-        self.fork.git("rm", *self.amendment)
-        self.fork.git("commit", "--amend", "--no-edit")
-        for clone in self.both:
-            clone.commit(self.amendment)
-        self.amendment = None
+    def both_change_one_step(self):
+        name, number = self.a_module(self.twin.folder, self.fork.upstream), next(self.numbers)
+        if name != "lib/none.py":
+            self.both_edit(name, lambda text: text.replace("step(11,", f"step(11, 'ours {number}',"))
+            self.upstream_edits(lambda text: text.replace("step(11,", f"step(11, 'theirs {number}',"), name)
 
     def both_change_one_line(self):
         name = f"both{next(self.numbers)}.txt"
@@ -237,16 +221,15 @@ class Life:
         """In the twin, upstream wins each conflict. The fork resolves its own conflicts as the twin has."""
         fork, twin = self.both
         start = ("merge", "--no-ff", "--no-commit")
-        succeeds(twin, *start, "--strategy-option=theirs", commit)
-        take_from(twin, commit, conflicts_of(twin))
-        take_from(twin, "HEAD", keeping)
+        twin.succeeds(*start, "--strategy-option=theirs", commit)
+        twin.take_from(commit, twin.conflicts())
+        twin.take_from("HEAD", keeping)
         twin.git("commit", "--allow-empty", "--message=Merge")
         fork.git("fetch", twin.folder, "main")
-        succeeds(fork, *start, commit)
-        take_from(fork, "FETCH_HEAD", conflicts_of(fork))
-        take_from(fork, "HEAD", keeping)
+        fork.succeeds(*start, commit)
+        fork.take_from("FETCH_HEAD", fork.conflicts())
+        fork.take_from("HEAD", keeping)
         fork.git("commit", "--allow-empty", "--message=Merge")
-        self.merges = True
 
     def the_fork_merges_upstream(self):
         self.upstream_gets({})
@@ -282,15 +265,3 @@ class Life:
             clone.git("switch", "main")
             clone.git("merge", "--no-ff", "--no-commit", "side")
             clone.commit({f"{'merged' if writes_in_it else 'side'}{number}.txt": ""}, "--message=Merge")
-        self.merges |= writes_in_it
-
-    def a_person_resolves(self):
-        if self.merges:
-            self.merge_by_hand()
-            return
-        is_done = succeeds(self.twin, "rebase", "--strategy-option=theirs", "upstream/main")
-        while not is_done:
-            is_done = succeeds(self.twin, "rebase", "--skip")
-        self.fork.git("fetch", self.twin.folder, "main")
-        self.fork.git("reset", "--hard", "FETCH_HEAD")
-        self.pinned = set()

@@ -1,6 +1,7 @@
-"""The fixes of `rebase` are those that `apply .` would make in the user's folder."""
+"""The fixes of `rebase` are those that `apply .` would make in a fresh clone of HEAD."""
 
 import json
+import py_compile
 import shutil
 
 import pytest
@@ -36,11 +37,6 @@ def test_an_absolute_path_in_the_settings(fork):
     assert_that_third_is_left_out(fork)
 
 
-def test_settings_that_are_not_committed(fork):
-    write(fork.folder, excluding("./third"))
-    assert_that_third_is_left_out(fork)
-
-
 def test_settings_above_the_repository(fork):
     write(fork.folder.parent, excluding("./fork/third"))
     assert_that_third_is_left_out(fork)
@@ -55,7 +51,7 @@ def test_the_settings_are_those_that_upstream_brings(fork):
 
 def test_code_that_was_not_scanned_stops_it(fork):
     fork.upstream_gets({"train.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": SITE}]})})
-    assert "train.ipynb: this may hold a site" in fork.is_refused()
+    assert "train.ipynb: this may hold a site" in fork.rebase(expect=2).stderr
 
 
 def test_a_notebook_of_last_week_does_not_stop_it(fork):
@@ -66,26 +62,50 @@ def test_a_notebook_of_last_week_does_not_stop_it(fork):
     assert fork.is_rebased()
 
 
-def test_a_header_is_given_once(fork):
+def test_a_header_stays_on_its_copy(fork):
     fork.upstream_gets({"lib/red.py": f"# Copyright Upstream\n{SITE}"})
     assert "pass --header" in fork.rebase().stderr
     fork.rebase("--header=Copyright Example")
-    fork.upstream_gets(THIRD_PARTY)
-    assert fork.rebase().stderr == ""
-    for package in ("lib", "third"):
-        assert (fork.folder / package / "_avgfix.py").read_bytes() == b"# Copyright Example\n" + plugin_source()
-
-
-def test_the_message_and_the_author_are_handed_down(fork, monkeypatch):
-    fork.rebase()
-    fork.git("commit", "--amend", "--signoff", "--reset-author", f"--message={SUBJECT}\n\n#12 asked for it")
-    fork.git("config", "commit.cleanup", "strip")
-    written = fork.git("log", "-1", "--format=%an %ae %B")
     fork.upstream_gets({"lib/new.py": SITE})
-    for role in ("AUTHOR", "COMMITTER"):
-        monkeypatch.setenv(f"GIT_{role}_NAME", "bot")
+    assert fork.a_week().stderr == ""
+    assert (fork.folder / "lib/_avgfix.py").read_bytes() == b"# Copyright Example\n" + plugin_source()
+
+
+def test_untracked_files_are_neither_scanned_nor_written(fork):
+    timing = "import torch.distributed as dist\n\n\ndef combine(x, op):\n    dist.all_reduce(x, op)\n"
+    fork.commit({"lib/timing.py": timing, ".gitignore": "build\n"})
+    mine = {
+        "lib/trial.py": f"{SITE}from lib.timing import combine\ncombine(1, dist.ReduceOp.AVG)\n",
+        "lib/broken.py": f"{SITE}(",
+        "notes.ipynb": SITE,
+        "build/lib/_avgfix.py": "",
+        "build/lib/red.py": SITE,
+    }
+    write(fork.folder, mine)
     fork.rebase()
-    assert fork.git("log", "-1", "--format=%cn: %an %ae %B") == f"bot: {written}"
+    assert all(fork.read(name) == text for name, text in mine.items())
+    assert fork.git("show", "--format=", "--name-only").split() == ["lib/_avgfix.py", "lib/red.py"]
+
+
+def test_bytecode_that_git_has_made_stale_is_not_heads(fork):
+    unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    py_compile.compile(fork.folder / "lib/red.py", invalidation_mode=unchecked)
+    fork.rebase()
+
+
+def test_no_copy_is_written_into_an_untracked_verl(fork):
+    fork.commit(RECIPE)
+    verl = write(fork.folder / "verl", {"__init__.py": "", "red.py": ""})
+    fork.git("mv", "dance", "recipe")
+    fork.git("commit", "--message=Move")
+    assert "verl/_avgfix.py is outside this repository" in fork.rebase(expect=1).stderr
+    assert not (verl / "_avgfix.py").exists()
+
+
+def test_strict(fork):
+    fork.commit({"lib/noted.py": "A = 1  # avgfix: ignore[AVG001]\n"})
+    fork.rebase("--strict", expect=1)
+    fork.rebase()
 
 
 def test_a_copy_that_git_ignores_is_committed(fork):
@@ -98,7 +118,7 @@ def test_a_site_in_a_submodule_fails_and_is_not_rewritten(fork):
     submodule = fork.add_a_submodule("recipe", {"dapo/train.py": SITE})
     assert "several git repositories" in avgfix("patch", ".", "--mbox", expect=2, cwd=fork.folder).stderr
     before = snapshot(submodule)
-    for outcome in ("fixed 1 site", "up to date"):
+    for outcome in ("Fixed 1 site", "up to date"):
         result = fork.rebase(expect=1)
         assert "recipe/dapo/train.py:5:5" in result.stdout and outcome in result.stdout
         [note] = result.stderr.splitlines()
@@ -154,8 +174,6 @@ def test_a_link_to_a_file_outside_is_replaced_and_not_written_through(mode, fork
         fork.upstream_gets({f"week{week}.txt": ""})
         fork.rebase()
         assert "all_reduce_avg(x)" in fork.read("lib/linked.py") and outside.read_text() == SITE
-    fork.commit({"lib/linked.py": fork.read("lib/linked.py") + "RATE = 3\n"}, "--amend", "--no-edit")
-    assert "move your own changes to lib/linked.py out of commit" in fork.is_refused()
 
 
 def test_an_avg_that_comes_from_a_submodule_is_fixed_in_the_fork(fork):

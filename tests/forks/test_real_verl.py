@@ -11,7 +11,7 @@ from tests.support.processes import git
 from tests.support.trees import SITE, avgfix, sources, write
 from tests.support.wheels import unpack
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.settles]
 
 VERSIONS = ["0.7.0", "0.7.1", "0.8.0", "0.9.0", "0.9.1"]
 VERSION = "verl/version/version"
@@ -55,7 +55,8 @@ def test_a_linear_fork(fork, tmp_path):
     for old, new in itertools.pairwise(VERSIONS):
         fork.shell(command.replace("v0.9.1 v0.9.0", f"v{new} v{old}"))
         assert_that_it_is_the_patched_release(fork, tmp_path / new)
-        assert fork.git("log", "--format=%s", f"v{new}..").splitlines() == [SUBJECT, "Our work", "Our work"]
+        *generated, second, first = fork.git("log", "--format=%s", f"v{new}..").splitlines()
+        assert set(generated) == {SUBJECT} and first == second == "Our work"
 
 
 def test_a_fork_that_merges(fork, tmp_path):

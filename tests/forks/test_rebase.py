@@ -1,24 +1,24 @@
-"""`avgfix rebase`: what git makes of the history, and what the command says of it."""
+"""A linear fork: what git makes of its history, and what the command says of it."""
 
 import pytest
 
-from tests.forks.fork import STEPS, SUBJECT, with_a_division_before
-from tests.support.processes import commit_all
-from tests.support.trees import SITE, avgfix, found, sources
+from tests.forks.fork import LONG, ONLY_USE, STEPS, SUBJECT, TWO_SITES, with_a_division_before
+from tests.support.processes import commit_all, git
+from tests.support.trees import SITE, avgfix, found, sources, write
 
 FOR_A_PERSON = SITE.replace("dist.all_reduce", "x.allreduce")
+WITH_A_SYNC = ONLY_USE.replace("dist\n", "dist\nimport os\nimport yaml\n", 1) + "\n\ndef sync():\n    dist.barrier()\n"
 
 
 def test_an_ordinary_week(fork):
     fork.run_the_guide()
-    fork.commit({"mine.txt": "kept"}, f"--message=Ours\n\n{SUBJECT}, said avgfix")
-    fork.upstream_gets({"lib/red.py": SITE.replace("(x", "(y")})
-    fork.run_the_guide()
-    assert fork.subjects() == [SUBJECT, "Ours"] and found(fork.folder) == [] and not fork.git("status", "--short")
-    assert "all_reduce_avg(y)" in fork.git("show", "main:lib/red.py") and fork.git("show", "main:mine.txt") == "kept"
+    fork.commit({"mine.txt": "kept"}, "--message=Ours")
+    fork.upstream_gets({"lib/new.py": SITE})
+    fork.a_week()
+    assert fork.subjects() == [SUBJECT, "Ours", SUBJECT]
+    assert fork.git("show", "--format=%an", "--name-only").split() == ["avgfix", "lib/new.py"]
     before = fork.state()
-    assert "up to date" in fork.rebase().stdout and fork.state() == before
-    assert len(fork.git("worktree", "list").splitlines()) == 1
+    assert fork.rebase().output == "main is up to date.\n" and fork.state() == before
 
 
 def test_a_new_site_for_a_person_does_not_cost_the_other_fixes(fork):
@@ -26,13 +26,6 @@ def test_a_new_site_for_a_person_does_not_cost_the_other_fixes(fork):
     fork.upstream_gets({"lib/new.py": FOR_A_PERSON})
     assert "lib/new.py:5:5" in fork.run_the_guide(expect=1).stdout
     assert fork.is_rebased() and found(fork.folder) == [("lib/new.py", 5, "AVG004")]
-
-
-def test_a_file_that_cannot_be_scanned_leaves_the_branch_as_it_was(fork):
-    fork.rebase()
-    fork.upstream_gets({"lib/b.py": SITE + "("})
-    error = fork.is_refused()
-    assert "lib/b.py:7" in error and "the branch is as it was" in error
 
 
 def test_the_output_has_the_old_tip_and_the_fate_of_each_commit(fork):
@@ -50,7 +43,7 @@ def test_the_output_has_the_old_tip_and_the_fate_of_each_commit(fork):
     for number in range(20):
         fork.commit({"mine.txt": str(number)})
     fork.upstream_gets({"other.txt": ""})
-    assert fork.rebase().stdout.startswith("Carried over 21 commits.\nMoved main")
+    assert fork.rebase().stdout.startswith("Carried over 22 commits.\nMoved main")
 
 
 def test_a_fork_with_the_same_files_as_upstream_still_moves(fork):
@@ -61,30 +54,16 @@ def test_a_fork_with_the_same_files_as_upstream_still_moves(fork):
     assert fork.git("rev-parse", "HEAD") == fork.git("rev-parse", "upstream/main")
 
 
-@pytest.mark.parametrize("step", [1, 4], ids=["beside a fix", "far from one"])
 @pytest.mark.parametrize(
     "later", [with_a_division_before(8), STEPS, STEPS + "    x /= 3\n"], ids=["moved", "reverted", "replaced"]
 )
-def test_a_backport_is_not_applied_twice(step, later, fork):
+def test_git_itself_knows_a_backport_that_is_far_from_a_fix(later, fork):
     fork.upstream_gets({"lib/red.py": STEPS})
     fork.rebase()
-    fork.upstream_gets({"lib/red.py": with_a_division_before(step)})
-    fork.git("cherry-pick", "-x", "upstream/main")
+    fork.backports({"lib/red.py": with_a_division_before(4)})
     fork.upstream_gets({"lib/red.py": later})
-    fork.rebase()
-    avgfix("apply", fork.upstream)
-    assert sources(fork.folder) == sources(fork.upstream) and fork.subjects() == [SUBJECT]
-
-
-@pytest.mark.parametrize("later", [with_a_division_before(8), with_a_division_before(1)], ids=["moved", "as it was"])
-def test_a_backport_beside_a_fix_when_another_fix_stays(later, fork):
-    fork.starts_from({"lib/red.py": STEPS, "lib/other.py": SITE})
-    fork.rebase()
-    fork.edit("lib/other.py", "avg(x)", "avg(x, x.group)")
-    fork.backports({"lib/red.py": with_a_division_before(1)})
-    fork.upstream_gets({"lib/red.py": later, "news.txt": ""})
-    fork.rebase()
-    assert fork.read("lib/red.py").count("x /= 2") == 1 and "x.group" in fork.read("lib/other.py")
+    fork.a_week()
+    assert fork.subjects() == [SUBJECT]
 
 
 def test_a_hidden_backport_that_git_finds_empty_needs_no_person(fork):
@@ -106,15 +85,113 @@ def test_the_same_change_in_a_file_with_no_fix_is_left_to_git(fork):
     assert fork.read("lib/sum.py").count("x /= 2") == 2
 
 
-def test_a_conflict_that_git_has_seen_before(fork):
-    fork.git("config", "rerere.enabled", "true")
-    fork.git("config", "rerere.autoupdate", "true")
-    fork.commit({"shared.txt": "ours\n"})
-    fork.upstream_gets({"shared.txt": "theirs\n"})
-    fork.git("merge", "upstream/main", expect=1)
-    fork.commit({"shared.txt": "both\n"})
-    fork.git("reset", "--hard", "HEAD^")
-    assert "resolve the conflict in shared.txt" in fork.is_refused()
+def test_a_merge_driver_keeps_an_edit_that_git_would_keep(fork):
+    fork.starts_from({"lib/red.py": LONG})
+    fork.git("config", "merge.ours.driver", "true")
+    fork.commit({".gitattributes": "lib/red.py merge=ours\n"})
+    fork.rebase()
+    fork.commit({"lib/red.py": fork.read("lib/red.py") + "OURS = 1\n", "doc.txt": ""})
+    fork.upstream_gets({"news.txt": ""})
+    fork.a_week()
+    assert "OURS" in fork.read("lib/red.py")
+
+
+# ---- What the fork has built on its fixes ----
+
+
+def edits_a_fix(fork):
+    fork.edit("lib/red.py", "avg(x)", "avg(x, x.group)")
+
+
+def renames_a_file_and_edits_its_fix(fork):
+    fork.git("mv", "lib/red.py", "lib/renamed.py")
+    fork.edit("lib/renamed.py", "avg(x)", "avg(x, x.group)")
+
+
+def deletes_a_fixed_file(fork):
+    fork.git("rm", "lib/red.py")
+    fork.git("commit", "--message=Delete")
+
+
+def commits_a_second_generated_commit(fork):
+    fork.commit({"lib/mine.py": SITE})
+    avgfix("apply", ".", cwd=fork.folder)
+    fork.git("commit", "--all", f"--message={SUBJECT}")
+
+
+def removes_the_import_that_the_site_had(fork):
+    fork.edit("lib/red.py", "dist.barrier()", "pass")
+    fork.edit("lib/red.py", "import torch.distributed as dist\n", "")
+
+
+def excludes_a_fixed_file(fork):
+    fork.commit({"pyproject.toml": '[tool.avgfix]\nexclude = ["red.py"]\n'})
+
+
+def amends_the_generated_commit(fork):
+    files = {name: fork.read(name) + "# mine\n" for name in ("lib/red.py", "lib/_avgfix.py")}
+    fork.commit({**files, "config.yaml": "rate: 3\n"}, "--amend", "--no-edit")
+
+
+def rewords_the_generated_commit(fork):
+    fork.git("commit", "--amend", "--message=[misc] fix: average (#12)")
+
+
+@pytest.mark.settles
+@pytest.mark.parametrize(
+    "deed",
+    [
+        edits_a_fix,
+        renames_a_file_and_edits_its_fix,
+        deletes_a_fixed_file,
+        commits_a_second_generated_commit,
+        removes_the_import_that_the_site_had,
+        excludes_a_fixed_file,
+        amends_the_generated_commit,
+        rewords_the_generated_commit,
+    ],
+)
+def test_it_stays_and_another_file_still_follows_upstream(deed, fork):
+    fork.starts_from({"lib/red.py": WITH_A_SYNC, "lib/other.py": SITE.replace("mean", "other")})
+    fork.rebase()
+    deed(fork)
+    for _ in range(2):
+        fork.upstream_edits("lib/other.py", "reduce(x", "reduce(x.data")
+        fork.a_week(settles=["lib/other.py"])
+    assert "all_reduce_avg(x.data.data)" in fork.read("lib/other.py")
+
+
+def test_a_site_whose_own_import_the_fork_has_removed_keeps_its_fix(fork):
+    fork.starts_from({"lib/red.py": TWO_SITES})
+    fork.rebase()
+    fork.removes_the_import_of_the_second_site()
+    fork.upstream_edits("lib/red.py", "END = 1", "END = 2")
+    fork.a_week()
+    assert "all_reduce_avg(t)" in fork.read("lib/red.py")
+
+
+@pytest.mark.settles
+def test_a_call_of_a_helper_keeps_its_import_when_upstream_drops_its_avg(fork):
+    fork.starts_from({"lib/red.py": LONG})
+    fork.rebase()
+    fork.commit({"lib/red.py": fork.read("lib/red.py") + "all_reduce_avg(END)\n"})
+    fork.upstream_edits("lib/red.py", "AVG", "SUM")
+    fork.a_week(settles=["lib/red.py"])
+    assert "import all_reduce_avg\n" in fork.read("lib/red.py")
+
+
+def test_a_syntax_error_below_the_generated_commit_that_has_been_mended(fork):
+    fork.commit({"lib/broken.py": f"{SITE}>>>>>>> ours\n"})
+    fork.rebase("--exclude=broken.py")
+    fork.edit("lib/broken.py", ">>>>>>> ours\n", "")
+    fork.upstream_gets({"news.txt": ""})
+    fork.a_week()
+
+
+def test_a_forgotten_helper_is_treated_as_by_apply(fork):
+    fork.rebase("--helper=vendor.collectives")
+    fork.upstream_gets({"lib/new.py": SITE})
+    assert "vendor.collectives" in fork.a_week().stderr
 
 
 # ---- From one release to the next ----
@@ -138,12 +215,32 @@ def test_without_onto_the_bump_comes_along_and_is_listed(on_a_release):
 @pytest.mark.parametrize("new_base", ["upstream/main", "upstream/main...v1.1"])
 def test_onto_means_what_it_does_for_git(new_base, on_a_release):
     fork = on_a_release
-    fork.git("switch", "--detach", "HEAD^")
-    fork.git("rebase", "--onto", new_base, "v1.1")
-    expected = fork.git("rev-parse", "HEAD^{tree}", "HEAD^")
-    fork.git("switch", "main")
+    plain = fork.copy()
+    plain.git("rebase", "--onto", new_base, "v1.1")
+    avgfix("apply", plain.folder)
     avgfix("rebase", "--onto", new_base, "v1.1", cwd=fork.folder)
-    assert fork.git("rev-parse", "HEAD^^{tree}", "HEAD^^") == expected and found(fork.folder) == []
+    assert sources(fork.folder) == sources(plain.folder) and fork.is_clean()
+
+
+def test_a_move_that_has_been_made_is_not_made_again(on_a_release):
+    """Upstream's own merge is among the commits that the old release lacks."""
+    fork = on_a_release
+    git(fork.upstream, "switch", "--create", "side", "HEAD^")
+    commit_all(write(fork.upstream, {"side.txt": ""}))
+    git(fork.upstream, "switch", "main")
+    git(fork.upstream, "merge", "--no-edit", "side")
+    fork.release("1.2")
+    avgfix("rebase", "--onto", "v1.2", "v1.1", cwd=fork.folder)
+    before = fork.state()
+    assert "up to date" in avgfix("rebase", "--onto", "v1.2", "v1.1", cwd=fork.folder).stdout
+    assert fork.state() == before
+
+
+def test_onto_an_older_commit(fork):
+    fork.starts_from({"news.txt": ""})
+    fork.commit({"mine.txt": "kept"})
+    fork.rebase("--onto=upstream/main^")
+    assert fork.git("ls-files", "*.txt").split() == ["mine.txt", "shared.txt"]
 
 
 @pytest.mark.slow
@@ -157,3 +254,12 @@ def test_where_it_cannot_start(fork):
     assert "git knows no such commit" in avgfix("rebase", "nowhere", expect=2, cwd=fork.folder).stderr
     fork.git("switch", "--detach")
     assert "HEAD is on no branch" in fork.rebase(expect=2).stderr
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["", "--continue main", "--continue --merge", "--continue --onto=main", "--merge --onto=main main", "--onto= main"],
+)
+def test_flags_that_do_not_go_together(words, fork):
+    before = fork.state()
+    assert "Usage:" in avgfix("rebase", *words.split(), expect=2, cwd=fork.folder).stderr and fork.state() == before
