@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from avgfix.analysis.findings import Finding, Site
+from avgfix.analysis.findings import Action, Finding, Site
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger, matcher
 from avgfix.analysis.rules.registry import RULES
@@ -79,12 +79,21 @@ def _sites(scan: Scan, rules: list[Rule]) -> Iterator[Site]:
         try:
             lines = statement_lines(hit.module, hit.where)
             is_target = hit.module.path in scan.project.files.targets
-            if is_target and not scan.suppressions.cover(hit.module, lines, rule.code):
-                if torch_around(hit.module.path):  # torch is never rewritten
-                    hit = hit._replace(fixes=())
+            if not is_target or scan.is_trusted(hit.module, hit.where):
+                continue
+            if not scan.suppressions.cover(hit.module, lines, rule.code):
+                hit = _if_it_may_be_rewritten(scan, hit)
                 yield Site(hit.module.path, _finding(scan, rule, hit), hit.fixes, lines)
         except FileError as error:
             scan.project.fail(error)
+
+
+def _if_it_may_be_rewritten(scan: Scan, hit: Hit) -> Hit:
+    if torch_around(hit.module.path):  # torch is never rewritten
+        return hit._replace(fixes=())
+    if any(scan.holds_helpers(fix.path) and fix.action is not Action.COPY for fix in hit.fixes):
+        return hit._replace(fixes=(), advice=f"{hit.advice}. `apply` does not rewrite the helpers' own module")
+    return hit
 
 
 def _finding(scan: Scan, rule: Rule, hit: Hit) -> Finding:

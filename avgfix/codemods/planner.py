@@ -49,7 +49,7 @@ class Planner:
             except RecursionError:
                 self.errors.append(FileError(path, "a call here is nested too deeply to rewrite"))
         for path in self.project.files.targets:
-            if self.header and os.path.basename(path) == f"{COPY}.py" and self.project.is_helper(path):
+            if self.header and os.path.basename(path) == f"{COPY}.py" and self.project.is_stamped(path):
                 self._copies.setdefault(path, {})
         for path, needed in self._copies.items():
             try:

@@ -25,6 +25,10 @@ class Stamp(NamedTuple):
     offset: int  # what stands before this is the user's header
 
 
+def names_the_plugin(dotted: str) -> bool:
+    return dotted == PLUGIN or dotted.rpartition(".")[2] == COPY
+
+
 def read_stamp(data: bytes) -> Stamp | None:
     match = _STAMP.search(data) if b"# avgfix plugin:" in data else None
     return Stamp(int(match[1]), match[2].decode(), match.start()) if match else None

@@ -12,7 +12,7 @@ import pytest
 from tests import sft
 from tests.sft.audits import AUDIT, SENDERS, audited
 from tests.support import ROOT
-from tests.support.guides import VENDOR_GUIDE, blocks, vendor_the_guard
+from tests.support.guides import PULL_REQUEST, VENDOR_GUIDE, blocks, vendor_the_guard
 from tests.support.linting import RUFF_CHECK, RUFF_FORMAT, VERLS_IGNORES
 from tests.support.packages import Venv
 from tests.support.processes import AVGFIX, commit_all, environment, git, run
@@ -21,7 +21,6 @@ from tests.support.wheels import unpack
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("training")]
 
-PULL_REQUEST = "A pull request to verl itself"
 DETECTION = """
 import importlib.util, os, sys, torch
 from unittest import mock

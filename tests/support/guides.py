@@ -9,6 +9,7 @@ from tests.support.processes import environment, run
 
 GUIDES = dict(re.findall(r"(?ms)^## (.*?)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text()))
 VENDOR_GUIDE = "A hardware plugin, in place of a monkeypatch"
+PULL_REQUEST = "A pull request to verl itself"
 FORK_GUIDE = "A fork's weekly merge or rebase"
 
 

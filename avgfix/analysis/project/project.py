@@ -37,6 +37,12 @@ class Project(Reader):
         self._links: dict[str, set[str]] = {}
         self._locations: dict[tuple[str, str], str | None] = {}
 
+    @cached_property
+    def own_helpers(self) -> list[str]:
+        """The files of the `--helper` module: one, unless the tree has several copies of its package."""
+        paths = (*self.files.targets, *self.files.context) if self.helper else ()
+        return sorted(filter(self.is_own_helper, paths))
+
     # Searching
 
     def holding(self, near: str, *triggers: Trigger) -> list[str]:
@@ -54,10 +60,10 @@ class Project(Reader):
         return self._holders[region, triggers]
 
     def holding_anywhere(self, *texts: str) -> list[str]:
-        """List the files of all regions, the helpers' own aside, that hold each of some texts."""
+        """List the files of all regions, the plugin's copies aside, that hold each of some texts."""
         triggers = tuple(Trigger(os.fsencode(text), b"") for text in texts)
         paths = (path for region in list(self.regions) for path in self.holding_in(region, *triggers))
-        return [path for path in paths if not self.is_helper(path)]
+        return [path for path in paths if not self.is_plugin(path)]
 
     def _are_linked(self, one: str, other: str) -> bool:
         return one == other or self._imports(one, other) or self._imports(other, one)

@@ -12,7 +12,7 @@ from avgfix.analysis.syntax.source import Source
 from avgfix.errors import TREE_CHANGED, FileError, failed_read
 from avgfix.tree.discovery import Files
 from avgfix.tree.layout import Layout
-from avgfix.tree.stamp import COPY, PLUGIN, read_stamp
+from avgfix.tree.stamp import names_the_plugin, read_stamp
 
 _CACHED_BYTES = 8_000_000
 _PARSED_BYTES = 1_000_000  # a syntax tree is about 40 times as large as its source
@@ -107,24 +107,30 @@ class Reader:
         return module
 
     def modules(self, paths: Iterable[str], *, may_hold_site: bool = True) -> Iterator[Module]:
-        """Parse files in which to look for sites, so not the helpers' own."""
+        """Parse files in which to look for sites, so not the plugin."""
         for path in paths:
             try:
-                if not self.is_helper(path):
+                if not self.is_plugin(path):
                     yield self.load(path)
             except FileError as error:
                 if may_hold_site:
                     self.fail(error)
 
-    def is_helper(self, path: str) -> bool:
-        if self.helper:
-            location = path.removesuffix(".py").removesuffix(f"{os.sep}__init__")
-            root = location.removesuffix(os.sep + self.helper.replace(".", os.sep))
-            if root != location and not self.layout.is_package(root):  # or it would only end with the helper's name
-                return True
+    def is_stamped(self, path: str) -> bool:
         if path not in self._stamped:
             self._stamped[path] = bool(read_stamp(self.searchable(path)))
         return self._stamped[path]
 
-    def is_helper_name(self, dotted: str) -> bool:
-        return dotted in (PLUGIN, self.helper) or dotted.rpartition(".")[2] == COPY
+    def is_plugin(self, path: str) -> bool:
+        """Tell whether a file is the plugin or a copy of it, which is trusted as a whole."""
+        return self.is_stamped(path) and not self.is_own_helper(path)
+
+    def is_own_helper(self, path: str) -> bool:
+        """Tell whether a file is the module of the user's that the helpers come from."""
+        if not self.helper:
+            return False
+        location = path.removesuffix(".py").removesuffix(f"{os.sep}__init__")
+        root = location.removesuffix(os.sep + self.helper.replace(".", os.sep))
+        if root == location or self.layout.is_package(root):  # in a package, it only ends with the helper's name
+            return False
+        return not (names_the_plugin(self.helper) and self.is_stamped(path))

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 from avgfix.analysis.rules.scan import Scan
 from avgfix.analysis.rules.sources import sources, uses_of_the_class
-from avgfix.analysis.semantic.facts import Fact, Use
+from avgfix.analysis.semantic.facts import Carry, Fact, Use
 from avgfix.analysis.semantic.flow import Flow
 from avgfix.analysis.semantic.references import TooCommonError
 from avgfix.analysis.semantic.values import UNKNOWN, Place, external_names, is_standard
-from avgfix.analysis.syntax.nodes import last_name
+from avgfix.analysis.syntax.nodes import Function, last_name
 from avgfix.analysis.torch_api import names
 
 _REDUCTION = re.compile("|".join([*names.TELLING_COLLECTIVES, "allreduce"]), re.IGNORECASE)
@@ -40,9 +40,19 @@ def journeys(scan: Scan) -> list[Journey]:
 
 
 def _travel(scan: Scan, journey: Journey) -> Journey:
-    flow = Flow(scan.references).add(*journey.source)
+    is_the_helpers_own = scan.is_trusted(*journey.source)
+
+    def goes_on(carry: Carry) -> bool:
+        """What the helpers do with their own AVG is their business. It is followed only where other code reads it."""
+        return not (
+            is_the_helpers_own and _is_passed_in_a_function(carry) and scan.is_trusted(carry.module, carry.node)
+        )
+
+    flow = Flow(scan.references, goes_on).add(*journey.source)
     for fact in flow:
         opened = fact.attribute if fact.use is Use.OPENED else None
+        if is_the_helpers_own and scan.is_trusted(fact.module, fact.node):
+            continue
         if fact.use in (Use.TESTED, Use.IDENTIFIED) or opened == "name":
             journey.is_used |= fact.held.is_sure
         elif opened in ("op", "value") or names.is_op_enum(fact.callee):  # the result is AVG again
@@ -55,6 +65,11 @@ def _travel(scan: Scan, journey: Journey) -> Journey:
         elif fact.is_past_a_bound:  # its collectives would have been fixed
             journey.losses.append(fact._replace(held=fact.held.doubted()))
     return journey
+
+
+def _is_passed_in_a_function(carry: Carry) -> bool:
+    is_passed = isinstance(carry.module.parent[carry.node], ast.Call | ast.keyword | ast.Starred)
+    return is_passed and isinstance(carry.module.scope(carry.node), Function)
 
 
 def _note_an_end(scan: Scan, journey: Journey, fact: Fact) -> None:

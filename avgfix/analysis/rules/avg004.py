@@ -128,8 +128,11 @@ def _at_source(scan: Scan, journey: Journey) -> Iterator[Hit]:
     node = module.call_around(node) or node
     ends = [fact for fact in journey.sinks if not names.is_helper(fact.callee)] + journey.exits
     for fact in (*ends, *journey.losses):
-        if not scan.is_checked(fact.module):
-            place = f"{scan.display(fact.module.path)}:{getattr(fact.node, 'lineno', 1)}"
+        place = f"{scan.display(fact.module.path)}:{getattr(fact.node, 'lineno', 1)}"
+        if scan.is_trusted(fact.module, fact.node):
+            message = f"AVG goes on to {place}, in code that the helpers use, and that is not itself a helper"
+            yield Hit(module, node, message, "call one of the helpers instead")
+        elif not scan.is_checked(fact.module):
             message = f"AVG goes on to {place}, which is not being checked"
             yield Hit(module, node, message, "check and patch that file together with this one")
     if journey.is_known and not (ends or journey.losses or journey.is_used):

@@ -32,7 +32,7 @@ def find(scan: Scan) -> Iterator[Hit]:
             if copy and not scan.project.file_at(copy.removesuffix(".py")):
                 message = f"this imports the plugin's copy {scan.display(copy)}, which is missing"
                 yield Hit(module, statement, message, "restore it", (Fix(Action.COPY, copy),))
-            elif copy and not scan.project.is_helper(copy):
+            elif copy and not (scan.project.is_stamped(copy) or scan.project.is_own_helper(copy)):
                 message = f"this imports {scan.display(copy)}, which lacks the plugin's stamp"
                 yield Hit(module, statement, message, _KEEP_EDITS, level="warning")
             elif copy:
@@ -40,7 +40,7 @@ def find(scan: Scan) -> Iterator[Hit]:
                 yield from _old_copy_beyond_the_targets(scan, module, statement, copy)
     for path in scan.paths(*_NAMES_A_COPY):
         try:
-            if scan.project.is_helper(path) and not vendored_guard.copy_of_the_guard_around(scan, path):
+            if scan.project.is_stamped(path) and not vendored_guard.copy_of_the_guard_around(scan, path):
                 yield from _check_copy(scan.project.load(path))
         except FileError as error:
             scan.project.fail(error)

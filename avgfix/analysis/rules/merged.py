@@ -25,6 +25,8 @@ def find(scan: Scan) -> Iterator[Hit]:
         if imports and "*" not in module.bindings:  # a star import may bind anything
             yield from _dropped_imports(module)
             yield from _lost_arguments(module, imports)
+        if scan.holds_helpers(module.path):
+            continue  # it may import a helper, and define it anew
         for alias in imports:
             if scan.resolver.imports_the_helper(module, alias, alias.name):
                 yield from _namesakes(scan, module, alias)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.project.triggers import Trigger
+from avgfix.analysis.semantic.own_helpers import trusted_code
 from avgfix.analysis.semantic.references import References
 from avgfix.analysis.syntax.module import Module
+from avgfix.analysis.syntax.source import Span, span_of
 from avgfix.analysis.syntax.suppressions import Suppressions
 from avgfix.analysis.torch_api import names
 
@@ -46,6 +50,24 @@ class Scan:
         """Tell whether a finding in this file is the business of a package that is being checked."""
         is_excluded = module.path in self.project.files.excluded
         return not is_excluded and self.project.layout.unit(module.path) in self.checked_units
+
+    @cached_property
+    def _trusted(self) -> dict[str, list[Span]]:
+        return trusted_code(self.resolver)
+
+    def is_trusted(self, module: Module, where: ast.AST | Span) -> bool:
+        """Tell whether a place is a part of the user's own helpers, which may send AVG where that is safe."""
+        spans = self._trusted.get(module.path)
+        if not spans:
+            return False
+        while isinstance(where, ast.AST) and not hasattr(where, "lineno"):
+            where = module.parent[where]
+        start = (span_of(where) if isinstance(where, ast.AST) else where).start
+        return any(span.start <= start < span.end for span in spans)
+
+    def holds_helpers(self, path: str) -> bool:
+        """Such a file cannot be given an import of the helpers."""
+        return path in self._trusted or self.project.is_own_helper(path)
 
     def shared(self, compute: Callable[[Scan], _T]) -> _T:
         """Work something out once for all the rules that need it."""

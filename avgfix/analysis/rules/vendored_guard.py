@@ -31,7 +31,7 @@ def copy_of_the_guard_around(scan: Scan, path: str) -> str | None:
         return os.path.dirname(folder) if os.path.basename(folder) == "runtime" else folder
     has_the_guard = os.path.isfile(os.path.join(folder, "guard.py")) and os.path.isdir(os.path.join(folder, "runtime"))
     is_a_copy = name == "plugin.py" and has_the_guard and not is_avgfix_itself(folder)
-    return folder if is_a_copy and scan.project.is_helper(path) else None
+    return folder if is_a_copy and scan.project.is_stamped(path) else None
 
 
 def is_avgfix_itself(folder: str) -> bool:

@@ -14,7 +14,7 @@ from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import text_of
 from avgfix.errors import FileError
 from avgfix.tree.layout import is_foreign
-from avgfix.tree.stamp import PLUGIN, helper_names
+from avgfix.tree.stamp import PLUGIN, helper_names, names_the_plugin
 
 _PREFIX_OF_AN_ALIAS = re.compile(r"^_?(?:avgfix_)*")  # what `apply` puts before a helper's name if that is not free
 
@@ -57,7 +57,12 @@ class Names:
             place, name = pending.pop()
             alias = place.node
             further = []
-            if isinstance(alias, ast.alias) and isinstance(place.module.parent[alias], ast.ImportFrom):
+            is_an_end = self.defines_a_helper(*place, name)
+            if (
+                not is_an_end
+                and isinstance(alias, ast.alias)
+                and isinstance(place.module.parent[alias], ast.ImportFrom)
+            ):
                 if alias.name != "*":
                     name = alias.name
                 if source := self.module_of(self.import_source(*place)):
@@ -68,6 +73,12 @@ class Names:
             pending += [link for link in further if link not in seen]
             seen.update(further)
         return Chain({place for place, _ in seen}, ends)
+
+    def defines_a_helper(self, module: Module, binding: ast.AST, name: str) -> bool:
+        """Whatever the `--helper` module has under a helper's name is that helper."""
+        if name not in helper_names() or not self.project.is_own_helper(module.path):
+            return False
+        return module.owner(binding) is module.tree
 
     def lost_helper(self, module: Module, name: str) -> str | None:
         """Return the helper that a name stands for where nothing binds it, as after a merge has dropped its import."""
@@ -134,10 +145,12 @@ class Names:
             return None
 
     def namespace(self, location: str | None, dotted: str) -> External | Namespace:
-        """Return a module of the tree, or else a library. Every source of helpers counts as the plugin."""
+        """Return a module of the tree, or else a library. Every copy of the plugin counts as the plugin."""
         path = location and self.project.file_at(location)
-        if self.project.is_helper_name(dotted) or (path and self.project.is_helper(path)):
+        if names_the_plugin(dotted) or (path and self.project.is_plugin(path)):
             return External(PLUGIN)
+        if dotted == self.project.helper and not (path and self.project.is_own_helper(path)):
+            return External(dotted)  # what the tree has under that name is a mere namesake
         return Namespace(location) if location and self.project.exists(location) else External(dotted)
 
     def module_named(self, module: Module, dotted: str) -> External | Namespace:

@@ -32,7 +32,7 @@ from avgfix.analysis.semantic.values import (
 from avgfix.analysis.syntax.module import Module
 from avgfix.analysis.syntax.nodes import Definition, Function, attribute_read, bound_name, decorated, last_name, text_of
 from avgfix.tree.layout import is_foreign
-from avgfix.tree.stamp import PLUGIN
+from avgfix.tree.stamp import PLUGIN, helper_names, names_the_plugin
 
 _MAX_DEPTH = 60
 # Any other library function may hand back an object of the tree's.
@@ -144,6 +144,8 @@ class Resolver(Names):
         return union(self._bound_value(*place, end_name) for place, end_name in ends) if ends else UNKNOWN
 
     def _bound_value(self, module: Module, binding: ast.AST, name: str) -> Values:
+        if self.defines_a_helper(module, binding, name):
+            return only(External(f"{PLUGIN}.{name}"))
         parent = module.parent[binding]
         if isinstance(binding, ast.alias):
             if isinstance(parent, ast.Import):
@@ -215,8 +217,9 @@ class Resolver(Names):
 
     def member(self, value: Value, name: str) -> Values:
         if isinstance(value, External):
-            dotted = f"{value.name}.{name}"
-            return only(External(PLUGIN if self.project.is_helper_name(dotted) else dotted))
+            is_a_helper = value.name == self.project.helper and name in helper_names()
+            dotted = f"{PLUGIN if is_a_helper else value.name}.{name}"
+            return only(External(PLUGIN if names_the_plugin(dotted) else dotted))
         if isinstance(value, Namespace):
             module = self.module_of(value)
             bindings = self.exports(module, name) if module else []
@@ -227,6 +230,8 @@ class Resolver(Names):
 
     def _submodule(self, namespace: Namespace, name: str) -> Values:
         """Return what a package has under a name that none of its statements binds."""
+        if name in helper_names() and self.project.is_own_helper(self.project.file_at(namespace.location) or ""):
+            return only(External(f"{PLUGIN}.{name}"))  # it comes from `__getattr__`, or from a library's star
         found = self.namespace(os.path.join(namespace.location, name), f".{name}")
         return UNKNOWN if found == External(f".{name}") else only(found)
 

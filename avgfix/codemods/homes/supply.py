@@ -51,7 +51,7 @@ def starts_with_a_licence(data: bytes) -> bool:
 def other_helpers(project: Project) -> Iterator[str]:
     """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
     for path in sorted(project.files.targets):
-        if project.is_helper(path):
+        if project.is_stamped(path) or project.is_own_helper(path):
             continue
         origins = helper_origins(project.searchable(path))
         copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
