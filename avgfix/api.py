@@ -52,8 +52,10 @@ def plan(
     paths: Paths, options: Options | None = None, *, progress: Progress | None = None, search_path: Sequence[str] = ()
 ) -> Plan:
     """Work out the rewrite and check it, writing nothing. `search_path` is where else the helper module may be."""
+    from avgfix.runs.other_helpers import plan_with_advice
+
     with opened(paths) as targets:
-        return run_for(targets, options, progress, search_path).plan()
+        return plan_with_advice(run_for(targets, options, progress, search_path))
 
 
 def apply(plan: Plan) -> None:

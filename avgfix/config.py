@@ -41,6 +41,7 @@ class Settings:
     exclude: tuple[str, ...]
     helper: str | None
     header: str | None
+    stored_helper: str | None  # as pyproject.toml has it
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -71,7 +72,7 @@ def settings_for(
     codes = frozenset(selected) - set(merged.ignore or ())
     if not codes:
         raise AvgfixError("`select` and `ignore` leave no rule to check")
-    return Settings(codes, tuple(merged.exclude or ()), merged.helper, merged.header)
+    return Settings(codes, tuple(merged.exclude or ()), merged.helper, merged.header, stored.helper)
 
 
 def anchored(given: Options) -> Options:

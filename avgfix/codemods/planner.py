@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from avgfix.analysis.findings import Action, Fix, Site
 from avgfix.analysis.project.project import Project, stem_of
 from avgfix.codemods.homes.choice import Homes
-from avgfix.codemods.homes.supply import Needs, check_vendor, fresh_copy, other_helpers, starts_with_a_licence
+from avgfix.codemods.homes.supply import Needs, check_vendor, fresh_copy, starts_with_a_licence
 from avgfix.errors import FileError
 from avgfix.tree.change import Change
 from avgfix.tree.derived import has_a_tree_of_links
@@ -57,12 +57,6 @@ class Planner:
             except FileError as error:
                 self.errors.append(error)
         self.changes.sort(key=lambda change: change.path)
-        for origin in dict.fromkeys(other_helpers(self.project)):
-            keep = "leave out --helper" if origin.endswith(COPY) else f"pass --helper {origin}"
-            self.notes.append(
-                f"the tree uses another helper, {origin}. To keep to it, {keep}. "
-                "To switch, undo that patch with `avgfix revert` or git, and apply again"
-            )
 
     def patch_root(self) -> str:
         """Return the git root or, outside git, the folder that holds the targets and their packages."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from avgfix.forks.git import Git
 from avgfix.forks.log import Commit, commits_between
-from avgfix.tree.stamp import helper_origins
+from avgfix.tree.helper_imports import helper_imports
 
 
 def hidden_backports(git: Git, tip: str, upstream: str) -> list[Commit]:
@@ -43,4 +43,4 @@ def _edits_a_fixed_file(git: Git, commit: str) -> bool:
     edited = git.fields(
         "diff-tree", "-r", "-z", "--name-only", "--diff-filter=MD", "--ignore-submodules", f"{commit}^", commit
     )
-    return any(helper_origins(git.output("cat-file", "blob", f"{commit}^:{path}")) for path in edited)
+    return any(helper_imports(git.output("cat-file", "blob", f"{commit}^:{path}")) for path in edited)

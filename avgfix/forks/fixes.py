@@ -13,6 +13,7 @@ from avgfix.config import NO_OVERLAY, Options, Overlay, Settings, settings_for
 from avgfix.forks import checkout
 from avgfix.forks.git import Git, as_input
 from avgfix.forks.journal import Journal
+from avgfix.runs.other_helpers import plan_with_advice
 from avgfix.runs.patches import AUTHOR, COMMIT_BODY, SUBJECT
 from avgfix.runs.run import Run, work_of
 from avgfix.runs.targets import Targets
@@ -47,7 +48,7 @@ def commit_the_fixes(git: Git, journal: Journal) -> Fixed:
     _take_back(git, journal.fixes)
     checkout.require_head_on_disk(git, settings_in(git, options))
     run = tracked_files(git, options)
-    plan = run.plan()
+    plan = plan_with_advice(run)
     submodules = [os.path.join(git.root, path) for path in checkout.submodules(git)]
     changes = work_of(plan).changes
     foreign = [change for change in changes if not _is_in_the_repository(change, git, [*submodules, *run.files.unseen])]

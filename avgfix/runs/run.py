@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from avgfix.analysis.engine import Progress, analyse
 from avgfix.analysis.findings import NOTHING, Finding, Problem, Report, Site, combined
@@ -20,6 +21,9 @@ from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, folders_of_copies, is_within, torch_around
 
+if TYPE_CHECKING:
+    from avgfix.codemods.homes.supply import OtherHelper
+
 
 class Work(NamedTuple):
     """What it takes to deliver a plan. It is no part of the public API."""
@@ -28,6 +32,7 @@ class Work(NamedTuple):
     targets: Targets
     roots: tuple[str, ...]
     patch_root: Callable[[], str]  # lazy, since it can take a pass over the tree
+    other_helpers: Mapping[str, OtherHelper]
 
 
 @dataclass(frozen=True)
@@ -113,12 +118,20 @@ class Run:
         self._stale: list[Finding] | None = None
         self.notes = [f"{self.display(path)} is torch itself, and was left out" for path in sorted(files.torches)]
 
+    def with_settings(self, settings: Settings) -> Run:
+        """Return a run on the same files, so `exclude` stays as it is."""
+        other = copy.copy(self)
+        other.settings = settings
+        other.notes = []
+        return other
+
     def scan(self, changed: Overlay = NO_OVERLAY) -> tuple[Project, list[Site], Report]:
         project = Project(self.files, self.layout, self.settings.helper, {**self.overlay, **changed})
         sites = analyse(project, self.settings.codes, self.display, self.progress)
         return project, sites, self.report(sites, project.errors.values())
 
     def plan(self) -> Plan:
+        from avgfix.codemods.homes.supply import other_helpers
         from avgfix.codemods.planner import Planner
 
         refuse_torch(self.files.roots)
@@ -135,7 +148,8 @@ class Run:
         patch_root = cache(planner.patch_root)
         if self.targets.wheels:
             patch_root()  # while they are unpacked
-        return self._checked(before, sites, planner.changes, errors, unfinished, patch_root)
+        others = {} if before.errors else other_helpers(project)
+        return self._checked(before, sites, planner.changes, errors, unfinished, patch_root, others)
 
     def _outside(self, changes: Iterable[Change]) -> Iterator[FileError]:
         """With --installed, a change to another distribution's package is refused."""
@@ -160,7 +174,7 @@ class Run:
             return [FileError(path, cause, line) for path, line, _ in (now - fixable) + (fixable - now)]
 
         errors = list(project.errors.values())
-        return self._checked(before, sites, changes, errors, differences, patch_root=os.getcwd)
+        return self._checked(before, sites, changes, errors, differences, patch_root=os.getcwd, other_helpers={})
 
     def _checked(
         self,
@@ -170,6 +184,7 @@ class Run:
         errors: list[FileError],
         judge: Callable[[list[Site]], list[FileError]],
         patch_root: Callable[[], str],
+        other_helpers: Mapping[str, OtherHelper],
     ) -> Plan:
         """Scan the tree as the changes would leave it. `judge` says what is wrong with the sites that are left."""
         left = sites
@@ -182,7 +197,7 @@ class Run:
             changes = []
             left = sites
         files = tuple(self.display(change.path) for change in changes)
-        work = Work(tuple(changes), self.targets, tuple(self.files.roots), patch_root)
+        work = Work(tuple(changes), self.targets, tuple(self.files.roots), patch_root, other_helpers)
         return Plan(before, self.report(left, errors), files, work)
 
     def report(self, sites: Sequence[Site], errors: Iterable[FileError]) -> Report:

@@ -48,13 +48,6 @@ def helper_names() -> frozenset[str]:
     raise AssertionError("plugin.py has lost its __all__")
 
 
-def helper_origins(data: bytes) -> set[str]:
-    """Return the modules that a file imports any helper from."""
-    helpers = [name for name in sorted(helper_names()) if name.encode() in data]
-    statement = rf"from[ \t]+([\w.]+)[ \t]+import[\s(\w,]*?\b(?:{'|'.join(helpers)})\b"
-    return set(map(bytes.decode, re.findall(statement.encode(), data))) if helpers else set()
-
-
 def current_revision() -> int:
     stamp = read_stamp(plugin_source())
     assert stamp, "plugin.py has lost its stamp"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
@@ -14,11 +13,13 @@ from avgfix.tree.bytecode import cache_folders
 from avgfix.tree.change import Change
 from avgfix.tree.derived import require_its_own_source
 from avgfix.tree.discovery import discover
+from avgfix.tree.helper_imports import helper_imports, is_a_copy
 from avgfix.tree.layout import Layout, is_within, upwards
+from avgfix.tree.parsing import parsed
 from avgfix.tree.records import Record, Records
-from avgfix.tree.stamp import COPY, helper_origins, read_stamp
+from avgfix.tree.stamp import COPY, read_stamp
 from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep, uninterrupted
-from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes, imported_homes
+from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes, possible_homes
 
 _COPY = f"{COPY}.py"
 
@@ -107,11 +108,15 @@ def _bring_up_to_date(undo: UndoRecord, records: Records, contents: Mapping[str,
         if entry.is_patched(data):
             if owner:
                 owner.set_contents(path, data)
-        elif not (read_stamp(data or b"") or helper_origins(data or b"")):
+        elif not _may_be_patched(data or b""):
             del undo.entries[path]  # an upgrade or a checkout has taken the patch away
             if owner and data == entry.original:
                 owner.restore(path, entry.row, entry.original)
     _list_undo_files(undo, own_record, records)
+
+
+def _may_be_patched(data: bytes) -> bool:
+    return bool(read_stamp(data) or helper_imports(data)) or parsed(data) is None
 
 
 def revert(roots: Sequence[str]) -> Reverted:
@@ -168,22 +173,28 @@ def _users_of_copy(home: str, roots: Sequence[str], originals: Mapping[str, byte
     files = discover([home, *(root for root in roots if is_within(root, parent))], (), Layout())
     for path in sorted(files.targets | files.context):
         data = originals[path] if path in originals else read_if_present(path)
-        if data and COPY.encode() in data and _imports_the_copy(path, data, home):
+        if not data or COPY.encode() not in data:
+            continue
+        modules = helper_imports(data)
+        if modules is None or any(_leads_to(home, path, module) for module in filter(is_a_copy, modules)):
             yield path
 
 
-def _imports_the_copy(path: str, data: bytes, home: str) -> bool:
-    if re.search(rb"\b%b\._avgfix\b" % re.escape(os.fsencode(os.path.basename(home))), data):
+def _leads_to(home: str, importer: str, copy: str) -> bool:
+    """Tell whether a file's import of a copy may be of this home's."""
+    *package, _ = copy.lstrip(".").split(".")
+    if level := len(copy) - len(copy.lstrip(".")):
+        return os.path.normpath(os.path.join(importer, *[os.pardir] * level, *package)) == home
+    if package[-1:] == [os.path.basename(home)]:
         return True
-    # From inside, the import may be relative, or give the home another name. But it may also name another home.
-    nearest = next((folder for folder in upwards(path) if os.path.isfile(os.path.join(folder, _COPY))), None)
-    others = {
-        os.fsencode(os.path.basename(folder))
-        for folder in imported_homes(path)
-        if os.path.isfile(os.path.join(folder, _COPY))
-    }
-    imports = re.findall(rb"(?m)^[^#\r\n]*?(?:(\w*)\._avgfix|import _avgfix)\b", data)
-    return nearest == home and not others.issuperset(imports)
+    # From inside, the import may give the home another name. But it may also name another home.
+    nearest = next(filter(_holds_a_copy, upwards(importer)), None)
+    others = set(filter(_holds_a_copy, possible_homes(importer, copy))) - {home}
+    return nearest == home and not others
+
+
+def _holds_a_copy(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, _COPY))
 
 
 def _restoration(path: str, entry: Entry) -> list[Write]:

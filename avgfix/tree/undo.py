@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 
 from avgfix.errors import FileError
 from avgfix.tree.discovery import SKIPPED_FOLDERS, absolute, is_environment, is_python_file
+from avgfix.tree.helper_imports import helper_imports
 from avgfix.tree.layout import folder_of, upwards
 from avgfix.tree.scripts import script_at
-from avgfix.tree.stamp import COPY, helper_origins
+from avgfix.tree.stamp import COPY
 from avgfix.tree.transaction import Write, read_if_present
 
 FOLDER = ".avgfix"
@@ -119,9 +120,14 @@ def imported_homes(path: str) -> Iterator[str]:
         return  # the scan reports such a file
     if not data or COPY.encode() not in data:
         return
-    for origin in helper_origins(data):
-        *package, name = origin.split(".")
-        if name == COPY and all(package):
-            for folder in upwards(os.path.dirname(path)):
-                yield os.path.join(folder, *package)
-                yield os.path.join(folder, "src", *package)
+    for module in helper_imports(data) or ():
+        yield from possible_homes(path, module)
+
+
+def possible_homes(importer: str, module: str) -> Iterator[str]:
+    """Yield where the package may be, if a module is a copy that is named absolutely."""
+    *package, name = module.split(".")
+    if name == COPY and all(package):
+        for folder in upwards(os.path.dirname(importer)):
+            yield os.path.join(folder, *package)
+            yield os.path.join(folder, "src", *package)

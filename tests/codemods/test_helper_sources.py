@@ -309,3 +309,52 @@ def test_the_plugin_suits_verls_own_checks():
 
 def test_a_namesake_of_the_helper_module_is_still_checked(verl):
     assert found(verl, ".", "--helper=sub.b") == [("a.py", 5, "AVG001"), ("sub/b.py", 5, "AVG001")]
+
+
+OWN_HELPER = "def all_reduce_avg(tensor, group=None): ...\n"
+SHARDS = "from torch.distributed.fsdp import fully_shard\n\n\ndef f(m):\n    fully_shard(m)\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "others", "works"),
+    [
+        ("verl.comm", {}, True),
+        ("acme.comm", {}, True),
+        ("verl.comm", {"s.py": SHARDS}, False),
+        ("acme.comm", {"s.py": SHARDS}, False),
+        (".comm", {}, False),
+        ("verl.comm", {"comm.py": SITE + OWN_HELPER}, False),
+        ("verl.comm", {"more.py": "from acme.comm import all_reduce_avg\n"}, False),
+    ],
+    ids=["at hand", "not at hand", "lacks a helper", "may lack one", "relative", "has a site", "one of two"],
+)
+def test_a_helper_that_a_person_has_written_is_advised_only_if_it_would_work(module, others, works, verl):
+    write(verl, {"comm.py": OWN_HELPER, "train.py": f"from {module} import all_reduce_avg\n", **others})
+    [note] = (line for line in avgfix("patch", "verl").stderr.splitlines() if line.startswith("note:"))
+    assert module in note and "patch" not in note and ("--helper" in note) == works
+    if works:
+        avgfix("apply", "verl", *re.search("pass (.*)", note)[1].split())
+
+
+def test_a_definition_below_an_import_is_no_import(verl):
+    write(
+        verl, {"a.py": SITE.replace("dist\n", "dist\nfrom torch import Tensor\n", 1).replace("mean", "all_reduce_avg")}
+    )
+    assert avgfix("apply", "verl").stderr == ""
+
+
+@pytest.mark.parametrize(
+    ("origins", "flags", "advice"),
+    [
+        (["avgfix.plugin"], [], 'set `helper = "avgfix.plugin"` there'),
+        (["avgfix.plugin", "verl._avgfix"], [], "remove `helper` from pyproject.toml"),
+        (["verl._avgfix"], ["--helper=other.comm"], "leave out --helper and remove `helper` from pyproject.toml"),
+        (["acme.comm"], ["--helper=other.comm"], "leave out --helper"),
+    ],
+)
+def test_the_note_on_another_helper_names_the_setting(origins, flags, advice, verl):
+    write(verl, {f"m{index}.py": f"from {origin} import all_reduce_avg\n" for index, origin in enumerate(origins)})
+    write(verl.parent, {"pyproject.toml": '[tool.avgfix]\nhelper = "acme.comm"\n'})
+    [note] = avgfix("apply", "verl", *flags).stderr.splitlines()
+    assert note.endswith(f"To keep to the other, {advice}")
+    assert ("which --helper names" if flags else "which `helper` in pyproject.toml names") in note

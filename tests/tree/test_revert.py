@@ -72,8 +72,19 @@ def test_the_copy_stays_for_a_file_that_is_not_on_record(twin, verl):
     assert snapshot(verl.parent) == before
 
 
-@pytest.mark.parametrize("line", ["from ._avgfix import all_reduce_avg", "from . import _avgfix"])
-def test_the_copy_stays_for_a_file_of_the_users_that_imports_it_relatively(line, verl):
+@pytest.mark.parametrize(
+    "line",
+    [
+        "from ._avgfix import all_reduce_avg",
+        "from . import _avgfix",
+        "from verl import (\n    _avgfix,\n)",
+        "from verl._avgfix import *",
+        "import another_name._avgfix",
+        "import_module('verl._avgfix')",
+        "from ._avgfix import (",
+    ],
+)
+def test_the_copy_stays_for_a_file_of_the_users_that_imports_it(line, verl):
     avgfix("apply", verl)
     write(verl, {"mine.py": f"{line}\n"})
     avgfix("revert", verl)

@@ -14,8 +14,8 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from avgfix.errors import FileError
+from avgfix.tree.parsing import MAX_BYTES
 
-MAX_BYTES = 5_000_000
 _BYTES_PER_CHARACTER = 1000  # more than the parser needs for the densest code
 
 # str.splitlines would also break at form feeds and Unicode separators, which Python's parser does not.

@@ -7,7 +7,8 @@ import os
 import pkgutil
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from avgfix.analysis.project.project import Project
 from avgfix.analysis.rules.fix001 import can_be_refreshed, lacking
@@ -17,7 +18,8 @@ from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
-from avgfix.tree.stamp import COPY, PLUGIN, as_comments, helper_origins, plugin_source, read_stamp, renewed_header
+from avgfix.tree.helper_imports import helper_imports, is_a_copy
+from avgfix.tree.stamp import PLUGIN, as_comments, plugin_source, read_stamp, renewed_header
 
 Needs = Mapping[str, Iterable[str]]  # the helpers that patched code calls, and the keywords that it gives each
 
@@ -48,20 +50,31 @@ def starts_with_a_licence(data: bytes) -> bool:
     return bool(_LICENCE.search(data[:500]))
 
 
-def other_helpers(project: Project) -> Iterator[str]:
-    """Yield the modules that an earlier run made the targets import helpers from, apart from this run's."""
+class OtherHelper(NamedTuple):
+    helpers: set[str]  # those that the targets import from it
+    is_at_hand: bool
+
+
+def other_helpers(project: Project) -> dict[str, OtherHelper]:
+    """Return the modules that the targets import helpers from, apart from this run's."""
+    found: dict[str, OtherHelper] = {}
     for path in sorted(project.files.targets):
         if project.is_stamped(path) or project.is_own_helper(path):
             continue
-        origins = helper_origins(project.searchable(path))
-        copies = {origin for origin in origins if origin.rpartition(".")[2] == COPY}
+        folder = os.path.dirname(path)
+        named = helper_imports(project.searchable(path)) or {}
+        imports = {module: helpers for module, helpers in named.items() if helpers}
+        copies = set(filter(is_a_copy, imports))
         if project.helper:
             expected = {project.helper}
-        elif copies or not project.layout.packages_around(os.path.dirname(path)):  # a script may import either
+        elif copies or not project.layout.packages_around(folder):  # a script may import either
             expected = {*copies, PLUGIN}
         else:
             expected = set()
-        yield from sorted(origins - expected)
+        for module in imports.keys() - expected:
+            is_at_hand = module == PLUGIN or (not module.startswith(".") and bool(project.locate(folder, module)))
+            found.setdefault(module, OtherHelper(set(), is_at_hand)).helpers.update(imports[module])
+    return found
 
 
 def check_vendor(project: Project, importer: str, needed: Needs, search_path: Iterable[str]) -> None:
