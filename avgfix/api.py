@@ -74,7 +74,8 @@ def apply(plan: Plan) -> None:
 
 
 def revert(paths: Paths) -> Reverted:
-    """Undo `apply` for the files under these paths, byte for byte."""
+    """Undo `apply` for the files under these paths, byte for byte. Raise if it can undo none of their fixes."""
+    from avgfix.runs.unrecorded import require_no_patched_files
     from avgfix.tree import store
 
     with opened(paths) as targets:
@@ -82,12 +83,13 @@ def revert(paths: Paths) -> Reverted:
             if not os.path.lexists(path):
                 raise FileError(absolute(path), "no such file or folder")
         result = store.revert([absolute(path) for path in targets.paths])
+        doubts = [] if result.paths else require_no_patched_files(targets)
     causes = {
         **dict.fromkeys(result.edited, "was edited between two applies. It keeps that edit and the earlier patch"),
         **dict.fromkeys(result.users, "imports the plugin's copy, and avgfix has no record of patching it"),
     }
     notes = (f"{targets.display(path)} {cause}, so the copy stays" for path, cause in causes.items())
-    return Reverted(tuple(map(targets.display, result.paths)), tuple(notes))
+    return Reverted(tuple(map(targets.display, result.paths)), (*notes, *doubts))
 
 
 def installed(name: str, python: str | None = None) -> list[str]:

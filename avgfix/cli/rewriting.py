@@ -297,7 +297,8 @@ def patch(
 def revert(paths: Sequence[str], installed: Sequence[str], python: str | None) -> None:
     """Undo `apply`, byte for byte.
 
-    If a file has changed since, it is named, and nothing is touched.
+    If a file has changed since, it is named, and nothing is touched. Exits with 2 then, and also if it finds patched
+    files and can undo none, as in a clone.
 
     \b
     Examples:

@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from avgfix.config import Settings
-from avgfix.errors import AvgfixError
+from avgfix.errors import AvgfixError, named
 from avgfix.forks.git import EXECUTABLE, SUBMODULE, Git
 from avgfix.tree.scripts import has_a_suffix
 from avgfix.tree.stamp import COPY
 
 SETTINGS = "pyproject.toml"
-_MAX_NAMED = 10  # files, in one message
-
-
-def named(paths: Iterable[str]) -> str:
-    names = sorted(paths)
-    others = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + others
 
 
 def staged(git: Git) -> set[str]:

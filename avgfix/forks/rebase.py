@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from avgfix.errors import AvgfixError
+from avgfix.errors import AvgfixError, named
 from avgfix.forks import stops
 from avgfix.forks.backports import applied_again, hidden_backports
-from avgfix.forks.checkout import named
 from avgfix.forks.fixes import Fixed, commit_the_fixes
 from avgfix.forks.git import Git
 from avgfix.forks.journal import Journal, Request, forget_the_journal

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from avgfix.errors import AvgfixError
+from avgfix.errors import AvgfixError, named
 from avgfix.forks import checkout, stops
 from avgfix.forks.fixes import settings_in
 from avgfix.forks.git import Git
@@ -63,7 +63,7 @@ def resumed_run(git: Git, flags: Request) -> Journal:
         abort_an_unrecorded_merge(git, saved.base)
         if changed := checkout.staged(git) | checkout.unstaged(git):
             advice = "put the changes aside with `git stash`, and run `avgfix rebase --continue`"
-            raise AvgfixError(f"{advice}. git was cut short, and may have left {checkout.named(changed)} half written")
+            raise AvgfixError(f"{advice}. git was cut short, and may have left {named(changed)} half written")
         return new_run(git, request)
     forget_the_journal(git)
     raise AvgfixError(f"{request.how_to_start_again()}. That run was given up: {branch} lacks {saved.base_name}")

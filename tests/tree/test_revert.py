@@ -193,3 +193,29 @@ def test_a_package_some_of_whose_files_import_anothers_copy(name, steps, tmp_pat
         assert avgfix("revert", step.format(name)).stderr == ""
         assert "FIX001" not in avgfix("check", ".", expect=1).stdout
     assert snapshot(tmp_path) == before
+
+
+OWN_HELPER = {"verl/comm.py": "def all_reduce_avg(tensor): ...\n"}
+
+
+@pytest.mark.parametrize("helper", [None, "avgfix.plugin", "acme.comm", "verl.comm"])
+def test_fixes_that_came_by_git_are_named(helper, verl, tmp_path):
+    settings = {"pyproject.toml": '[tool.avgfix]\nhelper = "verl.comm"\n'} if helper == "verl.comm" else {}
+    write(tmp_path, {**OWN_HELPER, **settings, "other/__init__.py": SITE})
+    avgfix("apply", verl, *[f"--helper={helper}"] * bool(helper))
+    commit_all(tmp_path)
+    git(tmp_path, "clone", ".", "clone")
+    before = snapshot("clone")
+    error = avgfix("revert", "verl", expect=2, cwd="clone").stderr
+    assert "undo the fixes in verl/a.py, verl/sub/b.py with git" in error and snapshot("clone") == before
+    assert avgfix("revert", "other", cwd="clone").output == "Nothing to revert.\n"
+
+
+def test_a_patched_file_that_does_not_parse_is_named_too(verl):
+    write(verl, {"a.py": "from ._avgfix import all_reduce_avg\n("})
+    assert "verl/a.py" in avgfix("revert", "verl", expect=2).stderr
+
+
+def test_a_helper_that_a_person_may_have_written_gets_a_note(verl):
+    write(verl.parent, {**OWN_HELPER, "verl/train.py": "from verl.comm import all_reduce_avg\n"})
+    assert "verl/train.py" in avgfix("revert", "verl").stderr
