@@ -20,6 +20,7 @@ from avgfix.runs.unscanned import unscanned
 from avgfix.tree.change import Change
 from avgfix.tree.discovery import discover
 from avgfix.tree.layout import Layout, folders_of_copies, is_within, torch_around
+from avgfix.tree.scripts import is_a_python_script
 
 if TYPE_CHECKING:
     from avgfix.codemods.homes.supply import OtherHelper
@@ -104,6 +105,9 @@ class Run:
         self.overlay = overlay
         self.exclude = [*settings.exclude, *map(targets.inside_wheels, settings.exclude)]
         files = discover(targets.paths, self.exclude, self.layout, unseen)
+        # A script with conflict markers is no Python, but its stand-in may be.
+        stand_ins = (path for path in files.unparsable if path in overlay and overlay[path].startswith(b"#!"))
+        files.targets.update(path for path in stand_ins if is_a_python_script(overlay[path]))
         self.files = files
         self.search_path = search_path
         if installed := targets.installed:

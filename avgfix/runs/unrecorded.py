@@ -20,8 +20,8 @@ def require_no_patched_files(targets: Targets) -> list[str]:
     """Raise if there are any. Return a note on those that a person may have written as they are."""
     layout = Layout()
     project = Project(discover(targets.paths, (), layout), layout, None)
-    patched = []
-    doubtful = []
+    patched: list[str] = []
+    doubtful: list[str] = []
     for path in sorted(project.files.targets):
         if project.is_stamped(path):
             continue

@@ -12,7 +12,7 @@ from avgfix.errors import FileError, failed_read
 from avgfix.tree.bytecode import cache_folders
 from avgfix.tree.discovery import SKIPPED_FOLDERS, Files, is_environment, is_excluded
 from avgfix.tree.layout import is_torch, is_within
-from avgfix.tree.scripts import script_at
+from avgfix.tree.scripts import ZIP_ENTRY, script_at
 
 _CODE = (".py", ".pyc", ".ipynb")
 _NEVER_COMPARED = b"\x01\0\0\0"  # the flags of bytecode that Python takes without a look at its source
@@ -31,22 +31,22 @@ _STALE = (
     "Delete it, or leave it out with --exclude"
 )
 _PACKED = (
-    "this archive is on Python's path and may hold a site, in {}. "
+    "Python can run this archive, and it may hold a site, in {}. "
     "Unpack it, or check it by hand and leave it out with --exclude"
 )
 
 
 def unscanned(files: Files, exclude: Sequence[str]) -> Iterator[FileError]:
     for path in sorted(files.unparsable):
-        if _may_hold_a_site(path):
-            yield FileError(path, _NOT_SOURCE)
+        if error := _in_a_file(path):
+            yield error
     for link in sorted(files.unfollowed_links):
         for path in _code_behind(link, files):
-            if not is_excluded(path, exclude, files.roots) and _may_hold_a_site(path):
+            if not is_excluded(path, exclude, files.roots) and _in_a_file(path):
                 yield FileError(link, _LINKED.format(os.path.relpath(path, link)))
                 break
     for path in _stale_bytecode(files):
-        if not is_excluded(path, exclude, files.roots) and _may_hold_a_site(path):
+        if not is_excluded(path, exclude, files.roots) and _in_a_file(path):
             yield FileError(path, _STALE)
 
 
@@ -55,7 +55,7 @@ def in_archive(path: str, folders: tuple[str, ...]) -> FileError | None:
     import zipfile
     import zlib
 
-    if not zipfile.is_zipfile(path):
+    if not _is_a_zip(path):
         return None  # Python imports nothing from it
     try:
         with zipfile.ZipFile(path) as archive:
@@ -65,7 +65,7 @@ def in_archive(path: str, folders: tuple[str, ...]) -> FileError | None:
                 if entry.file_size > _MAX_UNPACKED_BYTES or _may_be_in(entry.filename, archive.read(entry)):
                     return FileError(path, _PACKED.format(entry.filename))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        return FileError(path, f"cannot read this archive on Python's path: {error}. Mend it, or use --exclude")
+        return FileError(path, f"cannot read this archive, which Python can run: {error}. Mend it, or use --exclude")
     except OSError as error:
         return failed_read(path, "read", error)
     return None
@@ -92,14 +92,25 @@ def _has_the_words(data: bytes | mmap) -> bool:
     return any(all(data.find(word, 0) >= 0 for word in words) for words in triggers.IN_ANY_FORMAT)
 
 
-def _may_hold_a_site(path: str) -> bool:
+def _in_a_file(path: str) -> FileError | None:
+    """Return an error if it may hold a site. pex, shiv and zipapp make a script that goes on as a zip."""
     try:
         with open(path, "rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as data:
-            return _may_be_in(path, data)
+            zip_start = data.find(ZIP_ENTRY, 0) if data[:2] == b"#!" else -1
+            is_a_zip = zip_start >= 0 and _is_a_zip(path)
+            if _may_be_in(path, data[:zip_start] if is_a_zip else data):
+                return FileError(path, _NOT_SOURCE)
     except ValueError:  # it is empty
-        return False
+        return None
     except OSError:  # another user may be able to read it
-        return True
+        return FileError(path, _NOT_SOURCE)
+    return in_archive(path, ("",)) if is_a_zip else None
+
+
+def _is_a_zip(path: str) -> bool:
+    import zipfile  # slow to import
+
+    return zipfile.is_zipfile(path)
 
 
 def _code_behind(link: str, files: Files) -> Iterator[str]:

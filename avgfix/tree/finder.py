@@ -21,6 +21,8 @@ from urllib.parse import unquote, urlparse
 ANSWER_MARK = "avgfix's answer: "  # other code may print as the interpreter starts or exits
 _KNOWN_FINDERS = re.compile(r"_frozen_importlib|_distutils_hack|_virtualenv|editable")
 _SPREADS_ITSELF = re.compile(rb"extend_path\(|declare_namespace\(")  # the older kinds of namespace package
+# With `--target`, uv lists a script as bin/NAME. A `.py` file there is found as a module.
+_A_COMMAND = re.compile(r"\.\./(?:.*/)?bin/[^/]+|bin/[^/]+(?<!\.py)")
 # An editable install can make these importable, although its distribution would not ship them.
 _ONLY_IN_A_CHECKOUT = ("tests", "examples", "scripts", "docs", "setup", "build")
 
@@ -48,7 +50,7 @@ class Distribution:
         rows = csv.reader((metadata.read_text("RECORD") or "").splitlines())
         listed = [row[0] for row in rows if row]
         files = [file for file in listed if file.endswith(".py")]
-        self._commands = [file for file in listed if file.startswith("../") and file.split("/")[-2] == "bin"]
+        self._commands = list(filter(_A_COMMAND.fullmatch, listed))
         self.folders = {os.path.dirname(file) or file for file in files}  # a top-level module stands for itself
         origin = json.loads(metadata.read_text("direct_url.json") or "{}")
         is_editable = origin.get("dir_info", {}).get("editable")
@@ -56,8 +58,15 @@ class Distribution:
 
     def scripts(self) -> list[Package]:
         """List what it has put in bin/. Some of that may be no Python."""
-        paths = (os.path.normpath(os.path.join(os.path.realpath(self.site), file)) for file in self._commands)
+        paths = map(self._path_of, self._commands)
         return [Package(self.name, path, self.name, self.version, is_script=True) for path in paths]
+
+    def _path_of(self, command: str) -> str:
+        site = os.path.realpath(self.site)
+        moved = os.path.join(site, command.removeprefix("../../"))  # by `pip install --target`, which keeps the row
+        if command.startswith("../../bin/") and os.path.exists(moved):
+            return moved
+        return os.path.normpath(os.path.join(site, command))
 
     def owns(self, path: str) -> bool:
         if not path.startswith(self._in_site):

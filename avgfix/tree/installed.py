@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from avgfix.errors import AvgfixError, os_cause
 from avgfix.tree import finder
-from avgfix.tree.discovery import is_python_file
 from avgfix.tree.finder import Package
 from avgfix.tree.layout import LEDGER
 from avgfix.tree.scripts import script_at
@@ -154,4 +153,4 @@ def _packages(rows: Iterable[Sequence[Any]]) -> list[Package]:
 
 
 def _may_be_python(path: str) -> bool:
-    return is_python_file(path) or bool(script_at(path, is_named=True))
+    return os.path.isfile(path) if path.endswith(".py") else bool(script_at(path, is_named=True))

@@ -6,27 +6,30 @@ import ast
 import os
 import re
 import stat
-import warnings
 from enum import Enum
+from itertools import pairwise
+
+from avgfix.tree.parsing import MAX_BYTES, parsed
+
+ZIP_ENTRY = b"PK\x03\x04"  # each file in a zip starts so
 
 _SUFFIX = re.compile(r".\.[^\W\d][^.]*$")  # a version, as in `run_qwen2.5-7b`, is none
 # pip and uv write the second form where the path of Python is long, or has a space.
-_NAMES_PYTHON = re.compile(rb"#![^\n]*python|#!/bin/sh\n'''exec' [^\n]*python")
-_NAMES_A_SHELL = re.compile(rb"#![^\n]*\b(a|ba|c|da|fi|k|tc|z)?sh\s")
-_OWN_PATH = re.compile(r"\$\{?0")
-_MAX_READ = 5_000_000  # bytes. An installer can be a script with a whole archive at its end.
+_NAMES_PYTHON = re.compile(rb"#![^\n]*python[^/\s]*(?!\S)|#!/bin/sh\n'''exec' [^\n]*python")
+_A_SHELL = re.compile(rb"sh[-.\d]*$")  # with or without a version
+_OWN_PATH = re.compile(rb"\$\{?0")
+_MAX_START = 8192  # bytes, for a line or two that hold a path
 
 
 class Script(Enum):
     PYTHON = "its first line says so, or it parses as Python and is run as one program"
-    UNKNOWN = "it may run Python that we cannot rewrite: a newer one, or a shell's here-documents"
+    OTHER = "it is not scanned, and may run Python all the same: a newer one, a shell's here-documents, or a zip"
 
 
 def script_at(path: str, *, is_named: bool = False) -> Script | None:
-    """A script is an executable file with no suffix that starts with `#!`.
+    """A script is an executable file with no suffix that starts with `#!`. Return None for any other file.
 
     A file that the user or an installer has named needs only the `#!`.
-    Return None for any other file, and for a shell's script that does not parse as Python.
     """
     if not is_named and has_a_suffix(path):
         return None
@@ -41,37 +44,40 @@ def script_at(path: str, *, is_named: bool = False) -> Script | None:
         with open(path, "rb") as file:
             if file.read(2) != b"#!":
                 return None
-            data = b"#!" + file.read(_MAX_READ)
+            data = b"#!" + file.read(MAX_BYTES)  # an installer can be a script with a whole archive at its end
     except OSError:
         return Script.PYTHON  # so that the scan reports it
-    return _language_of(data)
+    return Script.PYTHON if is_a_python_script(data) else Script.OTHER
 
 
 def has_a_suffix(path: str) -> bool:
     return bool(_SUFFIX.search(path.rpartition(os.sep)[2]))
 
 
-def _language_of(data: bytes) -> Script | None:
-    if _NAMES_PYTHON.match(data):
-        return Script.PYTHON
-    tree = _parsed(data)
-    if not _NAMES_A_SHELL.match(data):
-        return Script.PYTHON if tree else Script.UNKNOWN
-    if not tree:
-        return None
+def is_a_python_script(data: bytes) -> bool:
+    if ZIP_ENTRY in data:
+        return False
+    start = data[:_MAX_START]
+    if _NAMES_PYTHON.match(start):
+        return True
+    if b"import" not in data:  # then it cannot reach torch or the tree, and is not worth a parse
+        return False
+    if not _names_a_shell(start.partition(b"\n")[0]):
+        return parsed(data) is not None
     # `python <<END` parses too. But each here-document is a program of its own, which an import must not miss.
-    return Script.PYTHON if _hands_itself_over(tree) else Script.UNKNOWN
+    return _hands_itself_over(data)
 
 
-def _hands_itself_over(tree: ast.Module) -> bool:
-    """The shell's part of such a script is a docstring to Python."""
-    return bool(_OWN_PATH.search(ast.get_docstring(tree) or ""))
+def _names_a_shell(first_line: bytes) -> bool:
+    """An option and its value are no program, as in `uv run --refresh --with trimesh`."""
+    for before, word in pairwise([b"", *first_line.split()]):
+        if _A_SHELL.search(word) and not word.startswith(b"-") and not before.startswith(b"--"):
+            return True
+    return False
 
 
-def _parsed(data: bytes) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(data)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return None
+def _hands_itself_over(data: bytes) -> bool:
+    """The shell's part of such a script is a docstring to Python, and names the script itself."""
+    tree = parsed(data) if _OWN_PATH.search(data) else None
+    docstring = ast.get_docstring(tree) if tree else None
+    return bool(docstring and _OWN_PATH.search(docstring.encode(errors="replace")))

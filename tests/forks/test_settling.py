@@ -97,6 +97,14 @@ def test_a_name_that_is_no_plain_word(name, fork):
     assert_that_it_equals_a_patched_upstream(fork)
 
 
+def test_a_script_that_is_python_only_since_it_parses(fork):
+    (write(fork.upstream, {"train": f"#!/usr/bin/env -S uv run\nimport lib\n{SITE}"}) / "train").chmod(0o755)
+    fork.starts_from({})
+    fork.rebase()
+    upstream_changes_the_site(fork, "train")
+    fork.a_week(settles=["train"])
+
+
 @pytest.mark.parametrize("heeds_modes", ["true", "false"])
 @pytest.mark.parametrize(("old", "new"), [(0o644, 0o755), (0o755, 0o644)], ids=oct)
 def test_upstreams_mode_arrives(old, new, heeds_modes, merges, fork):

@@ -61,19 +61,19 @@ def test_what_cannot_be_scanned_fails_by_each_route(files, venv):
     assert results("--installed=acme", *venv.flags) == results("--environment", *venv.flags) == [error]
 
 
-def install(venv, installer, files):
+def install(venv, installer, files, *flags):
     wheel = make_wheel("verl-1.0-py3-none-any.whl", files)
     command = ["pip", "--python", venv.python, "install"]
     if installer == "uv":
         command = ["uv", "pip", "install", "--no-cache", "--python", venv.python]
-    run([sys.executable, "-m", *command, "--no-index", wheel], env=environment(PYTHONPATH=""))
+    run([sys.executable, "-m", *command, "--no-index", *flags, wheel], env=environment(PYTHONPATH=""))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 @pytest.mark.parametrize("package", [{"verl/__init__.py": ""}, {}], ids=["beside a package", "alone"])
 def test_the_scripts_that_an_installer_has_put_in_bin(installer, package, venv):
-    scripts = {"train": f"#!python\n{SITE}", "fit.py": SITE, "run.sh": "#!/bin/sh\necho ReduceOp.AVG\n"}
+    scripts = {"train": f"#!python\n{SITE}", "fit.py": SITE, "run.sh": "#!/bin/sh\necho 1\n"}
     install(venv, installer, {**package, **{f"verl-1.0.data/scripts/{name}": text for name, text in scripts.items()}})
     folder = venv.python.parent
     before = snapshot(folder)
@@ -87,6 +87,27 @@ def test_the_scripts_that_an_installer_has_put_in_bin(installer, package, venv):
     avgfix("check", "--environment", *venv.flags)
     avgfix("revert", "--installed=verl", *venv.flags)
     assert snapshot(folder) == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_scripts_of_an_install_with_target(installer, venv, tmp_path, monkeypatch):
+    files = {"verl/__init__.py": "", "verl-1.0.data/scripts/train": f"#!python\n{SITE}"}
+    install(venv, installer, files, "--target", tmp_path / "target")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "target"))
+    [finding] = results(tmp_path / "target/bin/train")
+    assert results("--installed=verl", *venv.flags) == results("--environment", *venv.flags) == [finding]
+    before = snapshot(tmp_path / "target")
+    avgfix("apply", "--installed=verl", *venv.flags)
+    avgfix("check", "--environment", *venv.flags)
+    avgfix("revert", "--installed=verl", *venv.flags)
+    assert snapshot(tmp_path / "target") == before
+
+
+def test_an_installed_shell_script_fails_by_each_route(venv):
+    venv.add("acme", {"../../../bin/run": f"#!/bin/sh\nset -eu\npython - <<END\n{SITE}END\n"})
+    [error] = results(venv.python.parent / "run")
+    assert results("--installed=acme", *venv.flags) == results("--environment", *venv.flags) == [error]
 
 
 def test_a_script_is_named_where_only_a_package_was_asked_for(venv):
