@@ -29,7 +29,12 @@ _format_option = click.option("--format", "form", type=click.Choice(["text", "js
 )
 @click.option("--helper", metavar="MODULE", default=PLUGIN, help="Test this module's helpers in place of the plugin's.")
 @click.option("--guard", metavar="MODULE", help="Test torch's own calls under this module's `install()` instead.")
-@click.option("--python", metavar="EXE", help="The interpreter whose torch to test. [default: as for --installed]")
+@click.option(
+    "--python",
+    metavar="EXE",
+    help="The interpreter whose torch to test. "
+    "[default: the first that has torch, of avgfix's own, the activated one and the one on PATH]",
+)
 @_format_option
 def doctor(python: str | None, **options: Any) -> None:
     """Test native AVG and the plugin on this hardware.

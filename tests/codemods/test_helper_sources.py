@@ -147,6 +147,16 @@ def test_a_loose_script_imports_the_installed_plugin(files, tmp_path):
     assert not list(tmp_path.rglob("_avgfix.py"))
 
 
+@pytest.mark.parametrize("name", ["run.py", "verl/run.py", "examples/run.py"])
+@pytest.mark.parametrize(
+    "metadata", ["", '# /// script\n# dependencies = ["torch"]\n# ///\n'], ids=["plain", "PEP 723"]
+)
+def test_the_note_says_how_a_script_gets_avgfix(metadata, name, verl, tmp_path):
+    write(tmp_path, {name: f"{metadata}{SITE}mean(1)\n"})
+    note = avgfix("apply", name).stderr
+    assert ("add avgfix to the script's `dependencies`" if metadata else "wherever it runs") in note
+
+
 @pytest.mark.parametrize("helper", ["avgfix.plugin", "vendor.not_installed"])
 def test_a_helper_is_imported_and_nothing_is_copied(helper, verl):
     avgfix("apply", verl, "--helper", helper)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, takewhile
@@ -18,7 +19,7 @@ from avgfix.codemods.preceding import Preceding
 from avgfix.tree.layout import SITE_FOLDERS, is_project_root, is_within, upwards
 from avgfix.tree.stamp import COPY, PLUGIN
 
-_INSTALL = "install avgfix wherever it runs"
+_INLINE_METADATA = re.compile(r"(?m)^# /// script\r?$")  # of PEP 723
 
 
 class HelperSource(NamedTuple):
@@ -63,7 +64,7 @@ class Homes:
             or self._if_it_is_a_module(file)
             or self._if_it_imports_a_patched_library(file)
             or self._if_it_is_a_script_near_a_copy(file)
-            or HelperSource((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_INSTALL}")
+            or HelperSource((PLUGIN,), note=f"is in no package, so it imports {PLUGIN}: {_how_to_install(module)}")
         )
 
     def _describe(self, module: Module, sites: Sequence[ast.expr]) -> _File:
@@ -93,11 +94,11 @@ class Homes:
     def _if_it_is_a_script_near_a_copy(self, file: _File) -> HelperSource | None:
         verl = self._verl_beside(os.path.dirname(file.module.path))
         if verl:
-            return self._library_or_plugin(verl, "verl")
+            return self._library_or_plugin(file.module, verl, "verl")
         if file.package:
             return _package_or_plugin(file, file.package)
         libraries = self._patched_libraries(file.module)
-        return self._library_or_plugin(*libraries[0]) if libraries else None
+        return self._library_or_plugin(file.module, *libraries[0]) if libraries else None
 
     def import_root(self, home: str) -> str:
         """Return the folder that must be on sys.path for a package, or a loose script, to be imported."""
@@ -201,13 +202,21 @@ class Homes:
         near = word(os.path.basename(folder), rb"(?!\.\w)")
         return any(not is_imported or is_within(path, folder) or near.is_in(self.project.read(path)) for path in others)
 
-    def _library_or_plugin(self, home: str, name: str) -> HelperSource:
+    def _library_or_plugin(self, module: Module, home: str, name: str) -> HelperSource:
         inits = self.project.modules([os.path.join(home, "__init__.py")], may_hold_site=False)
         # Importing a package runs its __init__.py, so that comes last unless the file is empty.
         is_heavy = any(init.loads or init.aliases for init in inits)
         modules = (PLUGIN, f"{name}.{COPY}") if is_heavy else (f"{name}.{COPY}", PLUGIN)
-        need = f"so it now needs {name} or {PLUGIN}: install either wherever it runs"
+        install = _how_to_install(module, otherwise="install either wherever it runs")
+        need = f"so it now needs {name} or {PLUGIN}: {install}"
         return HelperSource(modules, home, note=f"does not import {name} before its sites, {need}")
+
+
+def _how_to_install(script: Module, otherwise: str = "install avgfix wherever it runs") -> str:
+    """A script with inline metadata runs in an environment that is made from that."""
+    if _INLINE_METADATA.search(script.source.text):
+        return "add avgfix to the script's `dependencies`, as `avgfix @ git+URL`, since it is not on PyPI"
+    return otherwise
 
 
 def _first_that_is_imported(file: _File, homes: Iterable[tuple[str, str]]) -> HelperSource | None:
@@ -225,7 +234,8 @@ def _package_or_plugin(file: _File, package: str) -> HelperSource:
     names = [top.dotted(package) for top in file.tops]
     imported = [name for name in names if _proofs(file.module, name, file.sites)]
     first = f"{imported[0]}.{COPY}" if imported else file.relative_copy(package)
-    note = f"may run as a script, outside its package. It then imports {PLUGIN}: {_INSTALL} that way"
+    install = _how_to_install(file.module, otherwise="install avgfix wherever it runs that way")
+    note = f"may run as a script, outside its package. It then imports {PLUGIN}: {install}"
     return HelperSource((first, PLUGIN), package, note=note)
 
 
