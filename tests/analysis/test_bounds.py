@@ -14,7 +14,7 @@ from avgfix.analysis.syntax import tree
 from tests.oracle.programs import program
 from tests.support import ROOT
 from tests.support.suites import write_suite
-from tests.support.trees import found, snapshot, sources, write
+from tests.support.trees import avgfix, found, snapshot, sources, write
 
 DIST = "import torch.distributed as dist\n"
 
@@ -181,6 +181,13 @@ CROWDS = {
         f"{DIST}def go(options, x):\n    options.kind = dist.ReduceOp.AVG\n    print(options.kind)\n",
         CALLER,
     ),
+    "a subclass's backward sends what forward keeps": (
+        f"import torch\n{DIST}class Base(torch.autograd.Function):\n"
+        "    def forward(ctx, x):\n        ctx.op = dist.ReduceOp.AVG\n        print(ctx.op)\n",
+        f"{DIST}from .a import Base\nclass Last(Base):\n"
+        "    def backward(ctx, x):\n        dist.all_reduce(x, ctx.op)\n",
+        CHILD,
+    ),
     "one caller passes torch's module": (
         "from torch.distributed import fsdp\nfrom .b import go\ngo(fsdp, 1)\n",
         "class Own:\n    def fully_shard(self): ...\ndef go(api, x):\n    api.fully_shard(x)\n",
@@ -232,3 +239,25 @@ def test_a_flow_that_goes_very_far(tmp_path):
     chain = "".join(f"    op{number + 1} = op{number}\n" for number in range(1500))
     write(tmp_path, {"m.py": f"{DIST}def f(x):\n    op0 = dist.ReduceOp.AVG\n{chain}    dist.all_reduce(x, op1500)\n"})
     assert [code for *_, code in found(tmp_path)] == ["AVG004", "AVG002"]
+
+
+@pytest.mark.parametrize("steps", [1, 4, 9, 30])
+@pytest.mark.parametrize(("maker", "is_reported"), [("library.Communicator", True), ("Own", False)])
+def test_an_object_that_was_made_far_away(maker, is_reported, steps, tmp_path):
+    own = "import library\nclass Own:\n    def reduce(self, x, op):\n        print(op)\n"
+    chain = "".join(f"def go{number + 1}(group):\n    go{number}(group)\n" for number in range(steps))
+    use = "OP = dist.ReduceOp.AVG\nprint(OP)\ndef go0(group):\n    group.reduce(1, OP)\n"
+    write(tmp_path, {"m.py": f"{DIST}{own}{use}{chain}go{steps}({maker}())\n"})
+    assert api.scan(tmp_path).exit_code() == int(is_reported or steps > 9)
+
+
+@pytest.mark.parametrize("callers", [0, 50])
+def test_what_may_run_code_is_not_read_twice_past_a_bound(callers, tmp_path):
+    files = {
+        "__init__.py": "",
+        "a.py": "from .b import go\nclass Lazy:\n    def __getattr__(self, name): ...\ngo(Lazy(), 1)\n",
+        "b.py": "from torch.distributed.fsdp import fully_shard\ndef go(model, x):\n    fully_shard(model.head)\n",
+    }
+    write(tmp_path / "lib", files | {f"m{number}.py": CALLER.format(number=number) for number in range(callers)})
+    avgfix("apply", "lib")
+    assert (tmp_path / "lib/b.py").read_text().count("model.head") == 1

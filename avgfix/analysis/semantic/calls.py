@@ -72,7 +72,7 @@ def _into_method(references: References, module: Module, argument: Argument, hel
         if takers and not any(isinstance(origin, External) for origin in references.origins(module, receiver)):
             return
     except TooCommonError:
-        cause = f"is passed to `{name}` of an object that may come from very many files"
+        cause = f"is passed to `{name}` of an object that may come from very many places"
         yield given_up(module, call, held.doubted(), cause, argument)
         return
     yield from _into_a_librarys_method(module, argument, held.doubted(bool(takers)), name)

@@ -1,6 +1,6 @@
 """Searches the tree: for the readers of a variable or an attribute, for methods by name, and for subclasses.
 
-Each search has a bound, and raises TooCommonError past it. None returns a part of its answer.
+Each search has a bound, and raises TooCommonError past it. The caller then gives up, or takes the safe answer.
 """
 
 from __future__ import annotations
@@ -34,11 +34,11 @@ Reader = tuple[Place, bool]  # a read, and whether it surely is of the thing sou
 _COMMON = 40  # files. A name that more of them use would cost too much to follow.
 _WIDESPREAD = 400  # files, for a global's name. Imports say which global a file means, so a search is worth more.
 _FEW = 5  # files, which are parsed without a second look
-_MAX_STEPS_BACK = 3  # from a use to where its object was made
+_MAX_STEPS_BACK = 10  # from a use to where its object was made
 
 
 class TooCommonError(Exception):
-    """Too many files use a name, or a class has too many subclasses."""
+    """Too many files use a name, a class has too many subclasses, or an object was made too far away."""
 
 
 class References:
@@ -211,7 +211,7 @@ class References:
         return union(found)
 
     def origins(self, module: Module, node: ast.AST) -> Values:
-        """Return an expression's values and, as far as a short search shows, what is passed or stored there.
+        """Return an expression's values, and what is passed or stored there.
 
         What a library's call returns is an External here, though it may also be an object of the tree's.
         """
@@ -221,13 +221,15 @@ class References:
         for place in pending:  # it grows
             values = self.resolver.values(*place) or UNKNOWN
             found |= values
-            if steps_to[place] == _MAX_STEPS_BACK or not values >= UNKNOWN:
+            if not values >= UNKNOWN:
                 continue
             if isinstance(place.node, ast.Call):
                 makers = self.resolver.names(place.module, place.node.func)
                 found.update(External(f"{name}()") for name in makers if not is_standard(name))
             for earlier in self._assigned(*place):
                 if earlier not in steps_to:
+                    if steps_to[place] == _MAX_STEPS_BACK:
+                        raise TooCommonError
                     steps_to[earlier] = steps_to[place] + 1
                     pending.append(earlier)
         return frozenset(found)

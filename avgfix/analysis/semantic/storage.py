@@ -58,7 +58,8 @@ def set_attribute(references: References, module: Module, receiver: ast.expr, na
     try:
         owners = references.origins(module, receiver)
     except TooCommonError:
-        yield given_up(module, receiver, held, f"is stored as `{name}` in an object that may come from very many files")
+        cause = f"is stored as `{name}` in an object that may come from very many places"
+        yield given_up(module, receiver, held, cause)
         return
     if any(isinstance(owner, External) for owner in owners):
         yield lost(module, receiver, held, f"is stored as `{name}` in another library's object")
