@@ -140,6 +140,25 @@ def test_what_a_person_writes_while_git_runs_is_not_taken_for_half_written(week)
     assert_the_end(week)
 
 
+def test_nor_is_an_untracked_file_in_a_folder_that_upstream_starts_to_track(week):
+    week.upstream_gets({"notes/theirs.txt": ""})
+    week.commit({"notes/mine.txt": "old"}, "--message=Add")
+    week.git("rm", "notes/mine.txt")
+    week.git("commit", "--message=Remove")
+    write(week.folder, {"notes/mine.txt": "o"})
+    week.rebase(expect=2)
+    assert week.read("notes/mine.txt") == "o"
+
+
+def test_nor_is_a_file_that_a_person_has_deleted_at_a_stop(week):
+    week.commit({"shared.txt": "ours\n"})
+    week.upstream_gets({"shared.txt": "theirs\n"})
+    week.stops_at("shared.txt")
+    week.shell("echo both > shared.txt; git add shared.txt; rm mine.txt")
+    week.go_on(expect=2)
+    assert week.git("status", "--short") == "D mine.txt"
+
+
 def test_staged_work_is_not_taken_for_a_merge_that_was_cut_short(week):
     week.shell("echo mine > new.txt && git add new.txt && git stash")
     write(week.folder, {"lib/new.py": "in the way"})
@@ -203,6 +222,15 @@ def test_a_kill_between_two_steps_of_git_loses_no_commit(week):
     week.shell("cd .git/rebase-merge && cat git-rebase-todo >> done && : > git-rebase-todo")
     error = week.go_on(expect=2).stderr
     assert follow(week, error).returncode == 0
+    assert_the_end(week)
+
+
+@pytest.mark.slow
+def test_a_kill_before_git_has_gone_to_the_new_base(week):
+    week.hook("post-checkout", 'rm "$0"; kill -KILL 0')
+    week.shell("exec avgfix rebase upstream/main", -signal.SIGKILL)
+    week.git("checkout", "main")
+    assert follow(week, week.go_on(expect=2).stderr).returncode == 0
     assert_the_end(week)
 
 

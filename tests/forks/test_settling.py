@@ -310,3 +310,33 @@ def test_a_tree_that_cannot_be_scanned_is_named(fork):
     assert "lib/broken.py:7: cannot parse" in fork.stops_at(RED)
     fork.go_on("--exclude=broken.py")
     assert "all_reduce_avg(y)" in fork.read(RED)
+
+
+def test_a_conflict_between_links_is_no_obstacle(fork):
+    def link(folder, name):
+        (folder / "lib/linked.py").unlink(missing_ok=True)
+        (folder / "lib/linked.py").symlink_to(write(fork.upstream.parent / "AVG", {name: ""}) / name)
+
+    link(fork.upstream, "base.py")
+    fork.begin_to_merge()
+    link(fork.folder, "ours.py")
+    commit_all(fork.folder)
+    link(fork.upstream, "theirs.py")
+    upstream_changes_the_site(fork)
+    fork.stops_at("lib/linked.py")
+
+
+def test_a_moved_file_whose_new_path_only_one_of_two_merge_bases_has(fork):
+    fork.starts_from({RED: SITE + PADDING, "lib/old.py": "A = 1\n"})
+    git(fork.upstream, "switch", "--create", "side")
+    (fork.upstream / "lib/old.py").unlink()
+    fork.upstream_gets({})
+    git(fork.upstream, "switch", "main")
+    fork.git("merge", "--no-ff", "--no-edit", "upstream/side")
+    fork.begin_to_merge()
+    fork.git("mv", RED, "lib/old.py")
+    commit_all(fork.folder)
+    git(fork.upstream, "merge", "--no-edit", "side")
+    (fork.upstream / RED).unlink()
+    fork.upstream_gets({})
+    fork.stops_at("lib/old.py")
