@@ -77,7 +77,8 @@ def _settings_at(git: Git, tip: str) -> _Files:
     for path in git.fields("ls-tree", "-r", "--name-only", "-z", tip):
         if os.path.basename(path) == SETTINGS:
             found[path] = git.as_checked_out(f"{tip}:{path}", path)
-    return found
+    # For a link, git has only where it leads.
+    return {path: data for path, data in found.items() if not os.path.islink(os.path.join(git.root, path))}
 
 
 def _fixed(git: Git, options: Options, stand_ins: _Files) -> _Files:

@@ -164,9 +164,9 @@ def test_a_fix_that_apply_would_not_make_now_stays(flags, fork):
     assert "all_reduce_avg(x)" in fork.read("lib/red.py")
 
 
-def test_a_fix_stays_if_the_fork_has_removed_the_import_that_its_site_had(fork):
+def test_a_fix_stays_if_the_fork_has_removed_the_import_that_its_site_had(merges, fork):
     fork.starts_from({"lib/red.py": TWO_SITES})
-    fork.begin_to_merge()
+    fork.has_its_fixes(merges)
     fork.removes_the_import_of_the_second_site()
     fork.upstream_edits("lib/red.py", "END = 1", "END = 2")
     fork.a_week()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.forks.fork import LONG, ONLY_USE, STEPS, SUBJECT, TWO_SITES, with_a_division_before
+from tests.forks.fork import LONG, ONLY_USE, STEPS, SUBJECT, with_a_division_before
 from tests.support.processes import commit_all, git
 from tests.support.trees import SITE, avgfix, found, sources, write
 
@@ -159,15 +159,6 @@ def test_it_stays_and_another_file_still_follows_upstream(deed, fork):
         fork.upstream_edits("lib/other.py", "reduce(x", "reduce(x.data")
         fork.a_week(settles=["lib/other.py"])
     assert "all_reduce_avg(x.data.data)" in fork.read("lib/other.py")
-
-
-def test_a_site_whose_own_import_the_fork_has_removed_keeps_its_fix(fork):
-    fork.starts_from({"lib/red.py": TWO_SITES})
-    fork.rebase()
-    fork.removes_the_import_of_the_second_site()
-    fork.upstream_edits("lib/red.py", "END = 1", "END = 2")
-    fork.a_week()
-    assert "all_reduce_avg(t)" in fork.read("lib/red.py")
 
 
 @pytest.mark.settles

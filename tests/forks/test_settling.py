@@ -183,6 +183,14 @@ def test_the_settings_are_those_that_the_branch_had(fork):
     assert "force_sum" not in fork.read(RED)
 
 
+def test_settings_that_are_a_link(fork):
+    (write(fork.folder, {"ours.toml": '[tool.avgfix]\nhelper = "acme"\n'}) / "pyproject.toml").symlink_to("ours.toml")
+    commit_all(fork.folder)
+    fork.begin_to_merge()
+    upstream_changes_the_site(fork)
+    fork.a_week(settles=[RED])
+
+
 def test_upstream_adopts_avgfix_with_a_helper_of_its_own(merges, fork):
     fork.has_its_fixes(merges)
     write(fork.upstream, {"lib/coll.py": HELPER, "pyproject.toml": '[tool.avgfix]\nhelper = "lib.coll"\n'})

@@ -65,6 +65,17 @@ def test_abort(merges, conflicting):
     assert fork.merges() == merges
 
 
+def test_a_run_that_git_refused_is_not_started_again_on_another_commit(week):
+    """A name such as HEAD~2 would mean something else by then."""
+    hook = week.hook("pre-rebase", "exit 1")
+    week.rebase(expect=2)
+    hook.unlink()
+    week.commit({"later.txt": ""})
+    [again] = commands_in(week.go_on(expect=2).stderr)
+    week.shell(again)
+    week.assert_that_head_is_clean()
+
+
 def test_the_user_lets_git_finish(merges, conflicting):
     conflicting.stops_at("shared.txt", flags=[*FLAGS, *["--merge"] * merges])
     resolve(conflicting)
