@@ -15,7 +15,7 @@ ZIP_ENTRY = b"PK\x03\x04"  # each file in a zip starts so
 
 _SUFFIX = re.compile(r".\.[^\W\d][^.]*$")  # a version, as in `run_qwen2.5-7b`, is none
 # pip and uv write the second form where the path of Python is long, or has a space.
-_NAMES_PYTHON = re.compile(rb"#![^\n]*python[^/\s]*(?!\S)|#!/bin/sh\n'''exec' [^\n]*python")
+_NAMES_PYTHON = re.compile(rb"#![^\r\n]*python[^/\s]*(?!\S)|#!/bin/sh\n'''exec' [^\n]*python")
 _A_SHELL = re.compile(rb"sh[-.\d]*$")  # with or without a version
 _OWN_PATH = re.compile(rb"\$\{?0")
 _MAX_START = 8192  # bytes, for a line or two that hold a path
@@ -62,7 +62,7 @@ def is_a_python_script(data: bytes) -> bool:
         return True
     if b"import" not in data:  # then it cannot reach torch or the tree, and is not worth a parse
         return False
-    if not _names_a_shell(start.partition(b"\n")[0]):
+    if not _names_a_shell(start.splitlines()[0]):
         return parsed(data) is not None
     # `python <<END` parses too. But each here-document is a program of its own, which an import must not miss.
     return _hands_itself_over(data)

@@ -116,7 +116,10 @@ def test_a_ci_gate(guide, tmp_path):
     install, gate = re.findall(r"- run: (.*)", workflow)
     commit_all(fork := write(tmp_path / "fork", {**VERL, "recipe/r.py": SITE, ".pre-commit-config.yaml": hooks}))
     guide.run(install)
-    for command, finding in ((gate, "::error file=verl/a.py,line=5"), ("pre-commit run --all-files", "recipe/r.py:5:5")):
+    for command, finding in (
+        (gate, "::error file=verl/a.py,line=5"),
+        ("pre-commit run --all-files", "recipe/r.py:5:5"),
+    ):
         assert finding in guide.run(command, 1, cwd=fork).stdout
     guide.run(f"avgfix apply . && avgfix check . --add-ignore && {gate} && pre-commit run --all-files", cwd=fork)
 
