@@ -81,6 +81,15 @@ def test_any_merge_of_the_forks_own_counts(deed, fork):
     assert fork.git("rev-parse", "HEAD^^") == tip
 
 
+def test_onto_a_release_that_the_fork_has_merged_has_nothing_left_to_do(fork):
+    for version in "12":
+        fork.release(version, f"version{version}")
+        fork.git("merge", "--no-edit", f"v{version}")
+    tip = fork.git("rev-parse", "HEAD")
+    avgfix("rebase", "--onto", "v2", "v1", cwd=fork.folder)
+    assert fork.git("rev-parse", "HEAD^") == tip
+
+
 def test_a_release_branch_that_was_cut_before_the_forks_merges(fork):
     git(fork.upstream, "branch", "release")
     fork.begin_to_merge()
