@@ -51,10 +51,11 @@ def is_cut_short(git: Git, stop: Stop) -> bool:
     if not (state / "done").exists():
         return state.exists()
     # git strikes a commit off its list before it picks it, and names it only once it has stopped there.
-    picked = commit_being_picked(git)
+    picked = _last_pick(git)
     if picked is None or picked == git.commit_named("REBASE_HEAD"):
         return False
-    return picked not in _text(state / "git-rebase-todo")
+    is_back_on_the_list = str(commit_being_picked(git)) in _text(state / "git-rebase-todo")
+    return not is_back_on_the_list
 
 
 def _merge_message(git: Git) -> bytes:
@@ -62,6 +63,12 @@ def _merge_message(git: Git) -> bytes:
 
 
 def commit_being_picked(git: Git) -> str | None:
+    """If git 2.39 puts a commit back on its list, it notes the one before that as its last."""
+    picked = _last_pick(git)
+    return picked and (git.commit_named("REBASE_HEAD") or picked)
+
+
+def _last_pick(git: Git) -> str | None:
     """In a user's own interactive rebase, the last step may be of another kind."""
     done = Path(git.own_file("rebase-merge/done"))
     last_step = _text(done).rpartition("\n")[2] if done.exists() else ""

@@ -91,6 +91,7 @@ def test_an_untracked_file_in_the_way_of_a_commit_that_is_replayed(week):
     week.git("commit", "--message=Remove")
     write(week.folder, {"once.txt": "mine"})
     error = week.rebase(expect=2).stderr
+    assert "Then run `avgfix rebase --continue`" in error  # to start again would lose the conflicts resolved so far
     (week.folder / "once.txt").unlink()
     assert follow(week, error).returncode == 0
     assert week.subjects() == [SUBJECT, "Remove", "Add", "Our work", SUBJECT]
