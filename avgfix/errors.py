@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
-_MAX_NAMED = 50  # files, in one message
 TREE_CHANGED = "it changed or was removed. The tree changed; run it again"
 
 
@@ -35,12 +32,6 @@ class GuardError(AvgfixError, RuntimeError):
 
 def located(path: str, line: int | None, message: str) -> str:
     return f"{path}:{line}: {message}" if line else f"{path}: {message}"
-
-
-def named(paths: Iterable[str]) -> str:
-    names = sorted(paths)
-    others = f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else ""
-    return ", ".join(names[:_MAX_NAMED]) + others
 
 
 def failed_check(path: str, reason: str) -> FileError:

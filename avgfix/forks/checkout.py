@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from avgfix.config import Settings
-from avgfix.errors import AvgfixError, named
+from avgfix.errors import AvgfixError
 from avgfix.forks.git import EXECUTABLE, SUBMODULE, Git
+from avgfix.runs.listing import named
 from avgfix.tree.scripts import has_a_suffix
 from avgfix.tree.stamp import COPY
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from avgfix.errors import AvgfixError, named
+from avgfix.errors import AvgfixError
 from avgfix.forks import stops
 from avgfix.forks.backports import applied_again, hidden_backports
 from avgfix.forks.fixes import Fixed, commit_the_fixes
@@ -17,6 +17,7 @@ from avgfix.forks.leftovers import without_half_written_files
 from avgfix.forks.log import Commit, carried_and_left_out, commits_between
 from avgfix.forks.settling import settle
 from avgfix.forks.start import has_moved, new_run, resumed_run
+from avgfix.runs.listing import named
 from avgfix.runs.targets import opened
 from avgfix.tree.transaction import locked
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from avgfix.errors import AvgfixError, named
+from avgfix.errors import AvgfixError
 from avgfix.forks import checkout, stops
 from avgfix.forks.fixes import settings_in
 from avgfix.forks.git import Git
 from avgfix.forks.journal import Journal, Request, forget_the_journal, saved_journal
 from avgfix.forks.leftovers import abort_an_unrecorded_merge, close_a_finished_merge
+from avgfix.runs.listing import named
 
 
 def new_run(git: Git, request: Request) -> Journal:

@@ -6,7 +6,8 @@ import os
 
 from avgfix.analysis.project.project import Project
 from avgfix.config import Options, settings_for
-from avgfix.errors import AvgfixError, named
+from avgfix.errors import AvgfixError
+from avgfix.runs.listing import named
 from avgfix.runs.targets import Targets
 from avgfix.tree.discovery import discover
 from avgfix.tree.helper_imports import helper_imports
