@@ -11,7 +11,7 @@ from tests.support.packages import commit_working_tree
 from tests.support.processes import environment, run
 from tests.support.trees import found, write
 
-SHARDING = "from torch.distributed.fsdp import fully_shard\n\nfully_shard(m)\ntry: pass\nexcept OSError : pass\n"
+SHARDING = "from torch.distributed.fsdp import fully_shard\n\nm = 1\nfully_shard(m)\ntry: pass\nexcept OSError : pass\n"
 
 
 def outside_the_checkout(**extra):
