@@ -56,10 +56,11 @@ def _saying_the_way_on(git: Git, request: Request) -> Iterator[None]:
         return f"run `avgfix rebase --continue`, or give up with {abort}"
 
     try:
-        yield
-    except (AvgfixError, OSError) as error:
-        raise AvgfixError(f"{str(error).removesuffix('.')}. Then {way_on()}") from None
-    except KeyboardInterrupt:
+        try:
+            yield
+        except (AvgfixError, OSError) as error:
+            raise AvgfixError(f"{str(error).removesuffix('.')}. Then {way_on()}") from None
+    except KeyboardInterrupt:  # it may also come while that advice is worked out
         raise KeyboardInterrupt(f"To go on, {way_on()}") from None
 
 

@@ -1,9 +1,12 @@
 """After a signal, a failing hook or a full disk, the printed way leads to the end, and nothing is lost."""
 
 import signal
+import sys
 
 import pytest
 
+from avgfix.errors import AvgfixError
+from avgfix.forks import stops
 from tests.forks.fork import SUBJECT, commands_in
 from tests.support.processes import AS_A_USER
 from tests.support.trees import SITE, write
@@ -213,6 +216,22 @@ def test_a_signal_to_avgfix_and_git(hook, flag, name, week):
     assert result.returncode == 0, result.stderr
     assert_the_end(week)
     assert week.subjects().count(SUBJECT) == 2
+
+
+def test_ctrl_c_while_the_advice_for_a_stop_is_worked_out(week):
+    week.commit({"shared.txt": "ours\n"})
+    week.upstream_gets({"shared.txt": "theirs\n"})
+    stop_in, interruptions = stops.stop_in, [signal.SIGINT]
+
+    def interrupted(git):
+        if isinstance(sys.exc_info()[1], AvgfixError) and interruptions:
+            signal.raise_signal(interruptions.pop())
+        return stop_in(git)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(stops, "stop_in", interrupted)
+        error = week.rebase(expect=130).stderr
+    assert commands_in(error) == ["avgfix rebase --continue", "git rebase --abort"]
 
 
 @pytest.mark.slow
