@@ -97,7 +97,7 @@ def _say_the_outcome(outcome: Outcome) -> None:
         name = commit.name[:12]
         say_error(
             f"drop {commit} with `git rebase --onto {name}^ {name}`, and run `{again}`. "
-            "Upstream has that change too, and git has applied it again, since a fix hid that"
+            "Upstream has that change too, between other lines, so git has applied it again"
         )
 
 

@@ -93,7 +93,7 @@ def _let_git_finish(git: Git, journal: Journal, backports: Sequence[Commit], on_
 def _refuse_a_backport(git: Git, backports: Sequence[Commit]) -> None:
     for backport in backports:
         if backport.name == git.commit_named("REBASE_HEAD"):
-            raise AvgfixError(f"run `git rebase --skip`, since upstream has {backport} too. A fix hides that from git")
+            raise AvgfixError(f"run `git rebase --skip`, since upstream has {backport} too, between other lines")
 
 
 def _settle_or_stop(git: Git, stop: stops.Stop, journal: Journal, on_settled: Callable[[str], None]) -> None:

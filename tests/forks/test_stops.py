@@ -324,6 +324,20 @@ def test_one_that_git_stops_at(backported):
     assert_upstreams_steps(fork)
 
 
+def test_one_that_a_persons_line_hides_in_a_fixed_file(fork):
+    """git would apply it again with no fixes too, so the error does not blame them."""
+    fork.starts_from({"lib/red.py": STEPS})
+    fork.rebase()
+    fork.edit("lib/red.py", "step(4)", "step(4, 'ours')")
+    fork.backports({"lib/red.py": with_a_division_before(7)})
+    fork.upstream_gets({"lib/red.py": STEPS})
+    error = fork.rebase(expect=1).stderr.splitlines()[-1]
+    assert "x /= 2" in fork.read("lib/red.py") and not re.search(r"\bfix\b", error)
+    fork.shell(" && ".join(commands_in(error)))
+    assert "x /= 2" not in fork.read("lib/red.py") and "'ours'" in fork.read("lib/red.py")
+    fork.assert_that_head_is_clean()
+
+
 def test_two_that_git_has_applied_again(fork):
     fork.starts_from({"lib/red.py": STEPS, "lib/other.py": STEPS.replace("mean", "other")})
     fork.rebase()
