@@ -188,13 +188,16 @@ class Life:
         git(self.fork.upstream, "commit", "--amend", f"--message={line}")
         for clone in self.both:
             clone.git("fetch", "upstream")
+        tip = self.twin.git("rev-parse", "HEAD")
         # Without -x, the twin's commit could be upstream's own, hash and all.
-        if self.twin.succeeds("cherry-pick", "-x", "upstream/main"):
+        is_picked = self.twin.succeeds("cherry-pick", "-x", "upstream/main")
+        # If a person's line hides it from git, the twin gets it twice, and is no oracle.
+        if is_picked and self.twin.git("cherry", "upstream/main", "HEAD", tip).startswith("-"):
             self.fork.git("cherry-pick", "-x", "upstream/main")
             self.pinned.update(self.twin.git("show", "--format=", "--name-only").split())
             self.backports.append(line)
         else:
-            self.twin.git("cherry-pick", "--abort")
+            self.twin.git("reset", "--hard", tip)
         if self.chance.random() < 0.8:
             self.upstream_moves_edits_or_reverts_a_backport()
 
