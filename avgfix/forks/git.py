@@ -8,7 +8,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from avgfix.errors import AvgfixError, os_cause, printable
@@ -96,7 +96,11 @@ class Git:
 
     def own_file(self, name: str) -> str:
         """Return a path in git's own folder for this work tree."""
-        return os.path.join(self("rev-parse", "--absolute-git-dir"), name)
+        return os.path.join(self._own_folder, name)
+
+    @cached_property
+    def _own_folder(self) -> str:
+        return self("rev-parse", "--absolute-git-dir")
 
 
 def as_input(paths: Iterable[str]) -> bytes:
