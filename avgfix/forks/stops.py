@@ -51,10 +51,10 @@ def is_cut_short(git: Git, stop: Stop) -> bool:
     if not (state / "done").exists():
         return state.exists()
     # git strikes a commit off its list before it picks it, and names it only once it has stopped there.
-    picked = _last_pick(git)
-    if picked is None or picked == git.commit_named("REBASE_HEAD"):
+    picked, stopped_at = _last_pick(git), git.commit_named("REBASE_HEAD")
+    if picked is None or picked == stopped_at:
         return False
-    is_back_on_the_list = str(commit_being_picked(git)) in _text(state / "git-rebase-todo")
+    is_back_on_the_list = (stopped_at or picked) in _text(state / "git-rebase-todo")
     return not is_back_on_the_list
 
 
