@@ -7,8 +7,8 @@ from dataclasses import replace
 from avgfix.config import Settings
 from avgfix.errors import AvgfixError
 from avgfix.runs.run import Plan, Run, work_of
-from avgfix.tree.helper_imports import helper_imports, is_a_copy
-from avgfix.tree.stamp import PLUGIN
+from avgfix.tree.helper_imports import helper_imports
+from avgfix.tree.stamp import PLUGIN, is_a_copy, names_the_plugin
 
 
 def plan_with_advice(run: Run) -> Plan:
@@ -37,7 +37,7 @@ def _how_to_keep(run: Run, plan: Plan) -> str | None:
     others = work_of(plan).other_helpers
     is_from_a_flag = settings.helper != settings.stored_helper
     if any(map(is_a_copy, others)):
-        if not all(is_a_copy(module) or module == PLUGIN for module in others):  # scripts get the installed plugin
+        if not all(map(names_the_plugin, others)):  # scripts get the installed plugin
             return None
         steps = ["leave out --helper"] if is_from_a_flag else []
         steps += ["remove `helper` from pyproject.toml"] if settings.stored_helper else []

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from avgfix.tree.parsing import parsed
-from avgfix.tree.stamp import COPY, helper_names
+from avgfix.tree.stamp import COPY, helper_names, is_a_copy
 
 
 def helper_imports(data: bytes) -> dict[str, set[str]] | None:
@@ -27,10 +27,6 @@ def helper_imports(data: bytes) -> dict[str, set[str]] | None:
         if isinstance(node, ast.ImportFrom) and (helpers := helper_names() & {alias.name for alias in node.names}):
             found[_source_of(node)] |= helpers
     return dict(found)
-
-
-def is_a_copy(module: str) -> bool:
-    return module.rpartition(".")[2] == COPY
 
 
 def _modules_named(node: ast.AST) -> Iterator[str]:

@@ -25,8 +25,12 @@ class Stamp(NamedTuple):
     offset: int  # what stands before this is the user's header
 
 
-def names_the_plugin(dotted: str) -> bool:
-    return dotted == PLUGIN or dotted.rpartition(".")[2] == COPY
+def is_a_copy(module: str) -> bool:
+    return module.rpartition(".")[2] == COPY
+
+
+def names_the_plugin(module: str) -> bool:
+    return module == PLUGIN or is_a_copy(module)
 
 
 def read_stamp(data: bytes) -> Stamp | None:

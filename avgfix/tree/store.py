@@ -13,11 +13,11 @@ from avgfix.tree.bytecode import cache_folders
 from avgfix.tree.change import Change
 from avgfix.tree.derived import require_its_own_source
 from avgfix.tree.discovery import discover
-from avgfix.tree.helper_imports import helper_imports, is_a_copy
+from avgfix.tree.helper_imports import helper_imports
 from avgfix.tree.layout import Layout, is_within, upwards
 from avgfix.tree.parsing import parsed
 from avgfix.tree.records import Record, Records
-from avgfix.tree.stamp import COPY, read_stamp
+from avgfix.tree.stamp import COPY, is_a_copy, read_stamp
 from avgfix.tree.transaction import Write, commit, locked, read_if_present, sweep, uninterrupted
 from avgfix.tree.undo import Entry, UndoRecord, digest, find_homes, possible_homes
 

@@ -18,8 +18,8 @@ from avgfix.analysis.semantic.values import External
 from avgfix.analysis.syntax.module import Module
 from avgfix.config import suggestion
 from avgfix.errors import AvgfixError, FileError
-from avgfix.tree.helper_imports import helper_imports, is_a_copy
-from avgfix.tree.stamp import PLUGIN, as_comments, plugin_source, read_stamp, renewed_header
+from avgfix.tree.helper_imports import helper_imports
+from avgfix.tree.stamp import PLUGIN, as_comments, is_a_copy, plugin_source, read_stamp, renewed_header
 
 Needs = Mapping[str, Iterable[str]]  # the helpers that patched code calls, and the keywords that it gives each
 
